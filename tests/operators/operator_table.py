@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from operator_cases import flat, is_variable
 
@@ -17,7 +18,7 @@ def has_variables(sample):
 def is_differentiable(case):
     """Whether a gradient can flow, as told by the reference: floats in, and floats out."""
     return "float64" in case.dtypes and any(
-        has_variables(sample) and any(each.dtype.kind == "f" for each in case.expected(sample, "float64"))
+        has_variables(sample) and any(np.asarray(each).dtype.kind == "f" for each in case.expected(sample, "float64"))
         for sample in case.samples("float64")
     )
 
