@@ -37,10 +37,9 @@ _NAMES_BY_MODULE = {
     "frontend.functions.diagonals": "diag diag_embed diagonal trace tril tril_indices triu triu_indices",
     "frontend.functions.elementwise": (
         "abs add addcdiv addcmul bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift "
-        "bitwise_xor ceil clamp clamp_max clamp_min cos div eq erf exp expm1 floor floor_divide fmod ge gt isclose "
-        "isfinite isinf isnan le lerp log log1p logical_and logical_not logical_or logical_xor lt masked_fill maximum "
-        "minimum mul nan_to_num ne neg pow reciprocal relu remainder round rsqrt sigmoid sign sin sqrt square sub "
-        "tanh trunc where"
+        "bitwise_xor ceil clamp clamp_max clamp_min div eq floor floor_divide fmod ge gt isclose isfinite isinf isnan "
+        "le lerp logical_and logical_not logical_or logical_xor lt masked_fill maximum minimum mul nan_to_num ne neg "
+        "pow reciprocal relu remainder round sign square sub trunc where"
     ),
     "frontend.functions.habits": (
         "detach fill from_dlpack is_complex is_nonzero is_same_size is_signed newaxis result_type set_default_dtype"
@@ -77,10 +76,7 @@ _NAMES_BY_MODULE = {
         "cat chunk flatten narrow permute reshape select split squeeze stack swapaxes t transpose unbind unsqueeze"
     ),
     "frontend.functions.sorting": "argsort bucketize kthvalue median nanmedian searchsorted sort topk unique",
-    "frontend.functions.special": (
-        "acos acosh asin asinh atan atan2 atanh copysign cosh digamma erfc erfinv exp2 hypot lgamma log10 log2 "
-        "logaddexp logaddexp2 logit polygamma sinc sinh tan xlogy"
-    ),
+    "frontend.functions.special": ("atan copysign hypot logaddexp logaddexp2 logit polygamma sinc tan xlogy"),
     "frontend.functions.stacking": "atleast_1d atleast_2d atleast_3d column_stack dstack hsplit tensor_split vsplit",
     "frontend.functions.statistics": "aminmax corrcoef cov dist nanmean nansum renorm trapezoid",
     "frontend.functions.strided": "as_strided",
@@ -105,20 +101,29 @@ _NAMES_BY_MODULE = {
     "runtime.threads": "get_num_threads",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
-__all__ = [*_SUBMODULES, *_HOMES]
+_LAYERS = "codegen", "frontend", "ir", "runtime"
+
+
+def _primitives() -> dict[str, _typing.Any]:
+    """The functions that come straight from an op's record, and so are in no list here."""
+    return dict(_importlib.import_module(f"{__name__}.frontend.functions.primitives").FUNCTIONS)
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
+    if name in _HOMES:
+        value = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    elif name == "__all__":
+        value = [*_SUBMODULES, *_HOMES, *_primitives()]
+    elif name.startswith("_") or name in _LAYERS or (value := _primitives().get(name)) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = value
     return value
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "__version__"])
+    return sorted([*__getattr__("__all__"), "__version__"])
 
 
 if _typing.TYPE_CHECKING:

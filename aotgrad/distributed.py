@@ -27,10 +27,8 @@ from aotgrad.frontend.distributed.groups import (
     new_group,
 )
 from aotgrad.frontend.distributed.messages import all_gather_object, broadcast_object_list, recv, send
-from aotgrad.frontend.distributed.parallel import DistributedDataParallel
 
 __all__ = [
-    "DistributedDataParallel",
     "ProcessGroup",
     "ReduceOp",
     "all_gather",

@@ -2,6 +2,8 @@
 
 from aotgrad.frontend.library import Namespace as _Namespace
 
+__all__: list[str] = []
+
 
 def __getattr__(name: str) -> _Namespace:
     if name.startswith("__"):

@@ -1,23 +1,20 @@
 """Special functions, under SciPy's names."""
 
-from aotgrad.frontend.functions.elementwise import erf, expm1, log1p, round, sigmoid as expit
-from aotgrad.frontend.functions.reductions import log_softmax, logsumexp, softmax
-from aotgrad.frontend.functions.special import (
+from aotgrad.frontend.functions.elementwise import round
+from aotgrad.frontend.functions.primitives import (
     digamma,
     digamma as psi,
-    entr,
+    erf,
     erfc,
     erfinv,
     exp2,
+    expm1,
     lgamma as gammaln,
-    logit,
-    multigammaln,
-    ndtr,
-    polygamma,
-    sinc,
-    xlog1py,
-    xlogy,
+    log1p,
+    sigmoid as expit,
 )
+from aotgrad.frontend.functions.reductions import log_softmax, logsumexp, softmax
+from aotgrad.frontend.functions.special import entr, logit, multigammaln, ndtr, polygamma, sinc, xlog1py, xlogy
 
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_softmax", "logit",

@@ -21,7 +21,7 @@ ROUNDS, SECONDS_PER_ROUND = 7, 0.1
 
 def training_step(widths: tuple[int, ...], rows: int, exchanges: bool) -> Callable[[], Tensor]:
     layers = [each for pair in itertools.pairwise(widths) for each in (nn.Linear(*pair), nn.ReLU())]
-    model = dist.DistributedDataParallel(nn.Sequential(*layers[:-1]))
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers[:-1]))
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
     x, y = torch.randn(rows, widths[0]), torch.randint(widths[-1], (rows,))
 

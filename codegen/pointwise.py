@@ -29,12 +29,6 @@ def _quotient(x: Val, y: Val) -> Val:
     return y.eq(-1).select(-x, x / y.eq(-1).select(1, y))
 
 
-def _fmod(f: Function, x: Val, y: Val) -> Val:
-    if x.is_float:
-        return maths.fmod(f, x, y)
-    return x % y if x.is_unsigned else x % y.eq(-1).select(1, y)
-
-
 def _shift_left(x: Val, count: Val) -> Val:
     return ((count >= 0) & (count < x.bits)).select(x << (count & (x.bits - 1)), 0)
 
@@ -49,18 +43,6 @@ def _scramble(x: Val) -> Val:
     for shift, factor in SCRAMBLE_ROUNDS:
         x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * factor
     return x
-
-
-def _power(f: Function, x: Val, y: Val) -> Val:
-    if x.is_float:
-        return maths.power(x, y)
-    result, square = f.variable(x.like(1).splat(x.lanes), "power"), f.variable(x, "square")
-    remaining = f.variable((y < 0).select(y & 1, y), "remaining")
-    with f.while_(lambda: (remaining.get() > 0).any()):
-        result.set((remaining.get() & 1).eq(1).select(result.get() * square.get(), result.get()))
-        square.set(square.get() * square.get())
-        remaining.set(remaining.get() >> 1)
-    return ((y < 0) & abs(x).ne(1)).select(0, result.get())
 
 
 def cast(x: Val, dtype: dtypes.dtype) -> Val:
@@ -115,8 +97,6 @@ _OUTLINED: dict[Pointwise, Callable[..., Val]] = {
     ops.tanh: lambda f, x: maths.tanh(x),
     ops.sin: lambda f, x: maths.sine(f, x, 0),
     ops.cos: lambda f, x: maths.sine(f, x, 1),
-    ops.pow: _power,
-    ops.fmod: _fmod,
     ops.exp2: lambda f, x: maths.exp2(x),
     ops.log2: lambda f, x: maths.log2(x),
     ops.log10: lambda f, x: maths.log10(x),
@@ -141,6 +121,31 @@ _EXPONENTIAL: dict[Pointwise, Callable[[Val, bool], Val]] = {
     ops.sigmoid: maths.sigmoid,
     ops.erf: maths.erf,
 }
+
+
+def lowers(op: Pointwise) -> Callable[[Callable[..., Val]], Callable[..., Val]]:
+    """Enters an emitter that takes the function being written, and operands of equal width."""
+    return lambda emit: _OUTLINED.setdefault(op, emit)
+
+
+@lowers(ops.pow)
+def _power(f: Function, x: Val, y: Val) -> Val:
+    if x.is_float:
+        return maths.power(x, y)
+    result, square = f.variable(x.like(1).splat(x.lanes), "power"), f.variable(x, "square")
+    remaining = f.variable((y < 0).select(y & 1, y), "remaining")
+    with f.while_(lambda: (remaining.get() > 0).any()):
+        result.set((remaining.get() & 1).eq(1).select(result.get() * square.get(), result.get()))
+        square.set(square.get() * square.get())
+        remaining.set(remaining.get() >> 1)
+    return ((y < 0) & abs(x).ne(1)).select(0, result.get())
+
+
+@lowers(ops.fmod)
+def _fmod(f: Function, x: Val, y: Val) -> Val:
+    if x.is_float:
+        return maths.fmod(f, x, y)
+    return x % y if x.is_unsigned else x % y.eq(-1).select(1, y)
 
 
 def emit_pointwise(

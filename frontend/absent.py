@@ -24,6 +24,7 @@ def _refusing(name: str, advice: str) -> Callable[..., NoReturn]:
         raise NotImplementedError(f"{name} is not supported; {advice}")
 
     refuse.__name__ = refuse.__qualname__ = name
+    refuse.__doc__ = f"Not supported; {advice}."
     return refuse
 
 

@@ -28,10 +28,12 @@ def on_every_call(op: str) -> None:
 
 
 def device_count() -> int:
+    """The number of usable GPUs; 0 without a driver."""
     return driver.device_count()
 
 
 def is_available() -> bool:
+    """Whether there is a driver and a GPU."""
     return device_count() > 0
 
 
@@ -54,10 +56,12 @@ class device(devices.DeviceGuard):
 
 
 def get_device_name(device: Device = None) -> str:
+    """The name of a GPU's model."""
     return gpu_of("get_device_name", device).name
 
 
 def get_device_capability(device: Device = None) -> tuple[int, int]:
+    """A GPU's compute capability, as (major, minor)."""
     return gpu_of("get_device_capability", device).capability
 
 

@@ -26,6 +26,8 @@ class _Limits:
 
 
 class finfo(_Limits):
+    """The limits of a float dtype: `min`, `max`, `eps`, `tiny`, `resolution` and `bits`."""
+
     def __init__(self, type: dtypes.dtype | None = None) -> None:
         super().__init__(type or dtypes.get_default_dtype(), Kind.FLOAT)
         limits = self._dtype._limits
@@ -39,6 +41,8 @@ class finfo(_Limits):
 
 
 class iinfo(_Limits):
+    """The limits of an integer dtype: `min`, `max` and `bits`."""
+
     def __init__(self, type: dtypes.dtype) -> None:
         super().__init__(type, Kind.INTEGER)
         limits = self._dtype._limits

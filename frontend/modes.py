@@ -105,22 +105,27 @@ def recording_to(recorder: Recorder | None) -> Iterator[None]:
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread's ops record history."""
     return current.modes.grad
 
 
 def is_inference_mode_enabled() -> bool:
+    """Whether this thread is within `inference_mode`."""
     return current.modes.inference
 
 
 def is_forward_grad_enabled() -> bool:
+    """Whether this thread's ops carry tangents."""
     return current.modes.forward_grad
 
 
 def is_multithreading_enabled() -> bool:
+    """This thread's flag. Backward runs on the calling thread either way."""
     return current.modes.multithreading
 
 
 def is_view_replay_enabled() -> bool:
+    """Whether a view gets new history by repeating its own steps."""
     return current.modes.view_replay
 
 

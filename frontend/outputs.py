@@ -74,6 +74,7 @@ class MetaContext:
         device: Device = None,
         names: Names = None,
     ) -> None:
+        """Declares an output that the kernel gets in row-major order."""
         self._declare(index, sizes, (), True, dtype, device, names)
 
     def _declare(

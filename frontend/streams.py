@@ -39,10 +39,12 @@ class Stream:
 
     @property
     def device(self) -> devices.device:
+        """Its GPU."""
         return devices.device("cuda", self._queue.gpu.index)
 
     @property
     def priority(self) -> int:
+        """A lower number runs sooner."""
         return self._queue.priority
 
     @property
@@ -55,6 +57,7 @@ class Stream:
         return _queue_of("Stream.query", self).is_done()
 
     def synchronize(self) -> None:
+        """Waits until its work is done."""
         _queue_of("Stream.synchronize", self).synchronize()
 
     def wait_stream(self, stream: Stream) -> None:
@@ -62,9 +65,11 @@ class Stream:
         self._queue.wait_for(_queue_of("Stream.wait_stream", stream))
 
     def wait_event(self, event: Event) -> None:
+        """Makes its later work wait for `event`."""
         _require_event("Stream.wait_event", event).wait(self)
 
     def record_event(self, event: Event | None = None) -> Event:
+        """Marks the present end of its work with an event, and returns that."""
         event = Event() if event is None else _require_event("Stream.record_event", event)
         event.record(self)
         return event
@@ -104,9 +109,11 @@ class Event:
 
     @property
     def device(self) -> devices.device | None:
+        """The GPU that it was recorded on, if any."""
         return None if self._mark is None else devices.device("cuda", self._mark.gpu.index)
 
     def record(self, stream: Stream | None = None) -> None:
+        """Marks the present end of a stream's work."""
         queue = _queue_of("Event.record", current_stream() if stream is None else stream)
         if self._mark is None:
             queue.gpu.tidy()
@@ -122,10 +129,12 @@ class Event:
             queue.wait_for_event(self._mark)
 
     def query(self) -> bool:
+        """Whether the work before the mark is done."""
         on_every_call("Event.query")
         return self._mark is None or self._mark.is_done()
 
     def synchronize(self) -> None:
+        """Waits until the work before the mark is done."""
         on_every_call("Event.synchronize")
         if self._mark is not None:
             self._mark.synchronize()
@@ -164,6 +173,7 @@ def _standing_for(queue: streams.Stream) -> Stream:
 
 
 def default_stream(device: Device = None) -> Stream:
+    """The stream that a GPU's work goes to unless another is chosen."""
     on_every_call("default_stream")
     return _standing_for(gpu_of("default_stream", device).streams[0])
 

@@ -31,6 +31,7 @@ class Size(tuple[Any, ...]):
     __module__ = "aotgrad"
 
     def numel(self) -> Any:
+        """The product of the sizes."""
         return symbolic.wrap(sizes.product(map(symbolic.unwrap, self)))
 
     def __getitem__(self, key: Any) -> Any:
@@ -187,66 +188,83 @@ class Tensor:
 
     @property
     def shape(self) -> Size:
+        """Its sizes."""
         return Size(map(symbolic.wrap, self._type.shape))
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of its elements."""
         return self._type.dtype
 
     @property
     def device(self) -> devices.device:
+        """Where its memory is."""
         return self._device or devices.CPU
 
     @property
     def layout(self) -> devices.layout:
+        """Always `strided`."""
         return devices.strided
 
     @property
     def is_meta(self) -> bool:
+        """Whether it is on the device that holds no data."""
         return self._device is devices.META
 
     @property
     def is_cpu(self) -> bool:
+        """Whether it is on the CPU."""
         return self.device is devices.CPU
 
     @property
     def is_cuda(self) -> bool:
+        """Whether it is on a GPU."""
         return self.device.type == "cuda"
 
     @property
     def is_sparse(self) -> bool:
+        """Always false."""
         return False
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._type.shape)
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
+        """Its sizes, or that of `dim`."""
         return self.shape if dim is None else self.shape[normalize_dim("size", dim, self.ndim)]
 
     def stride(self, dim: int | None = None) -> Any:
+        """The steps in memory, in elements, for all dimensions or for `dim`."""
         strides = tuple(map(symbolic.wrap, self._strides))
         return strides if dim is None else strides[normalize_dim("stride", dim, self.ndim)]
 
     def numel(self) -> Any:
+        """The number of elements."""
         return symbolic.wrap(self._type.numel)
 
     def element_size(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     ndimension, nelement, itemsize = dim, numel, property(element_size)
 
     @property
     def nbytes(self) -> Any:
+        """The bytes of all its elements."""
         return symbolic.wrap(self._type.nbytes)
 
     def is_floating_point(self) -> bool:
+        """Whether its dtype is a float."""
         return self.dtype.is_floating_point
 
     def is_contiguous(self, memory_format: memory_formats.memory_format = memory_formats.contiguous_format) -> bool:
+        """Whether its elements lie without gaps, in the given order."""
         return memory_formats.is_laid_out(memory_format, self._type.shape, self._strides)
 
     # History
@@ -285,6 +303,7 @@ class Tensor:
 
     @property
     def requires_grad(self) -> bool:
+        """Whether ops on it record history."""
         return self._rebased()._requires_grad
 
     @requires_grad.setter
@@ -296,6 +315,7 @@ class Tensor:
         self.requires_grad_(flag)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets `requires_grad`, and returns the tensor."""
         if not isinstance(requires_grad, bool):
             raise TypeError(f"requires_grad must be a bool, got {type(requires_grad).__name__}")
         here = self._rebased()
@@ -312,14 +332,17 @@ class Tensor:
 
     @property
     def grad_fn(self) -> Node | None:
+        """The node of the op that made it; None for a leaf."""
         return self._with_valid_history()._node
 
     @property
     def is_leaf(self) -> bool:
+        """Whether it has no history."""
         return self.grad_fn is None
 
     @property
     def grad(self) -> Tensor | None:
+        """The gradient that `backward` has added up, or None."""
         recorder, grad = current.recorder, self._grad_here()
         if grad is None and self._rebased()._node is not None and not self.retains_grad:
             if recorder is not None:
@@ -391,6 +414,7 @@ class Tensor:
     # Versions and views
 
     def is_inference(self) -> bool:
+        """Whether it was made in `inference_mode`."""
         return self._counter is None
 
     @property

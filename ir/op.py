@@ -96,6 +96,8 @@ class Pointwise(Op):
 
     cost: int = 1
     """Roughly the instructions per vector; fusion and partitioning weigh recomputation by it."""
+    doc: str | None = None
+    """With one, the op is a public function and method as it stands, which computes integers and bools as floats."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

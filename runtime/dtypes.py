@@ -81,6 +81,7 @@ DEFAULT = {Kind.BOOL: bool, Kind.INTEGER: int64, Kind.FLOAT: float32}
 
 
 def get_default_dtype() -> dtype:
+    """The dtype that Python's floats become."""
     return DEFAULT[Kind.FLOAT]
 
 

@@ -1,6 +1,6 @@
 """Layers, activations and losses as plain functions."""
 
-from aotgrad.frontend.functions.elementwise import sigmoid, tanh
+from aotgrad.frontend.functions.primitives import sigmoid, tanh
 from aotgrad.frontend.nn.functional.activations import (
     celu,
     dropout,

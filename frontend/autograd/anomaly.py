@@ -40,6 +40,7 @@ def _forward_line(node: Node) -> str:
 
 
 def is_anomaly_enabled() -> bool:
+    """Whether `autograd.detect_anomaly` is on."""
     return process.detects_anomalies
 
 

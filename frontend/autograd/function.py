@@ -46,9 +46,11 @@ class FunctionCtx(Node):
         return f"{self._name}Backward"
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for `backward`, with version checks and saved-tensor hooks."""
         self._to_save = _tensors_or_none("save_for_backward", tensors)
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for `jvp`."""
         self._for_jvp = _tensors_or_none("save_for_forward", tensors)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -56,6 +58,7 @@ class FunctionCtx(Node):
         self._dirty = [each._here() for each in tensors]
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """These outputs will not require grad."""
         self._non_differentiable = [each._here() for each in tensors]
 
     def set_materialize_grads(self, value: bool) -> None:
@@ -64,6 +67,7 @@ class FunctionCtx(Node):
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
+        """What was saved for the method that is running."""
         return tuple(self._unpacked()) if self._for_jvp is None else self._for_jvp
 
     def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
@@ -198,26 +202,32 @@ class Function:
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
+        """Override it: the outputs. It takes `ctx` first, unless there is a `setup_context`."""
         raise NotImplementedError("a custom Function must define forward")
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Override it to fill `ctx` apart from `forward`."""
         raise NotImplementedError("this Function fills in its ctx in forward")
 
     @classmethod
     def backward(cls, ctx: Any, *grad_outputs: Any) -> Any:
+        """Override it: from a gradient for each output, one for each input."""
         return cls.vjp(ctx, *grad_outputs)
 
     @classmethod
     def vjp(cls, ctx: Any, *grad_outputs: Any) -> Any:
+        """Another name for `backward`. Override one of them."""
         raise NotImplementedError(f"{cls.__name__} must define backward to be used in reverse mode")
 
     @classmethod
     def jvp(cls, ctx: Any, *grad_inputs: Any) -> Any:
+        """Override it for forward mode: from a tangent for each input, one for each output."""
         raise NotImplementedError(f"{cls.__name__} must define jvp to be used in forward mode")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Runs `forward` as one node of the history."""
         about_to_read("forward", "setup_context", "jvp")
         takes_ctx = cls.setup_context is Function.setup_context
         if kwargs or not takes_ctx:

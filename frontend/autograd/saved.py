@@ -108,6 +108,7 @@ class SavedTensorDefaultHooks:
 
     @staticmethod
     def push_hooks(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None:
+        """Makes these the innermost pair."""
         stack, message = current.saving
         if message is not None:
             raise RuntimeError(message)
@@ -117,20 +118,24 @@ class SavedTensorDefaultHooks:
 
     @staticmethod
     def pop_hooks() -> SavingHooks:
+        """Removes the innermost pair."""
         stack = _readable().stack
         _pop()
         return stack[-1]
 
     @staticmethod
     def get_hooks() -> SavingHooks | None:
+        """The innermost pair."""
         return stack[-1] if (stack := _readable().stack) else None
 
     @staticmethod
     def get_stack() -> list[SavingHooks]:
+        """A copy of the pairs, with the innermost last."""
         return list(_readable().stack)
 
     @staticmethod
     def set_stack(pairs: list[SavingHooks]) -> None:
+        """Replaces all pairs."""
         current.saving = current.saving._replace(stack=tuple((pack, unpack) for pack, unpack in pairs))
 
     @staticmethod
@@ -140,6 +145,7 @@ class SavedTensorDefaultHooks:
 
     @staticmethod
     def set_tls_state(state: SavingState) -> None:
+        """Restores what `get_tls_state` gave."""
         current.saving = SavingState(tuple(state.stack), state.disabled_error_message)
 
     @staticmethod
@@ -151,14 +157,17 @@ class SavedTensorDefaultHooks:
 
     @staticmethod
     def enable() -> None:
+        """Undoes `disable`."""
         current.saving = current.saving._replace(disabled_error_message=None)
 
     @staticmethod
     def is_enabled() -> bool:
+        """Whether hooks may be pushed."""
         return current.saving.disabled_error_message is None
 
     @staticmethod
     def get_disabled_error_message() -> str | None:
+        """What `disable` was given, or None."""
         return current.saving.disabled_error_message
 
 

@@ -18,20 +18,25 @@ class AutogradState:
 
     @staticmethod
     def set_tls_state(state: AutogradState) -> None:
+        """Gives this thread all the flags of `state`."""
         current.modes = state._modes
 
     def copy(self) -> AutogradState:
+        """A snapshot of the flags."""
         snapshot = object.__new__(AutogradState)
         snapshot._modes = self._modes
         return snapshot
 
     def get_grad_mode(self) -> bool:
+        """Whether ops record history."""
         return self._modes.grad
 
     def set_grad_mode(self, enabled: bool) -> None:
+        """Sets whether ops record history."""
         self._modes = self._modes._replace(grad=bool(enabled))
 
     def get_inference_mode(self) -> bool:
+        """Whether ops make inference tensors."""
         return self._modes.inference
 
     def set_inference_mode(self, enabled: bool) -> None:
@@ -39,21 +44,27 @@ class AutogradState:
         self._modes = self._modes._replace(inference=bool(enabled))
 
     def get_fw_grad_mode(self) -> bool:
+        """Whether ops carry tangents."""
         return self._modes.forward_grad
 
     def set_fw_grad_mode(self, enabled: bool) -> None:
+        """Sets whether ops carry tangents."""
         self._modes = self._modes._replace(forward_grad=bool(enabled))
 
     def get_multithreading_enabled(self) -> bool:
+        """The flag of `set_multithreading_enabled`."""
         return self._modes.multithreading
 
     def set_multithreading_enabled(self, enabled: bool) -> None:
+        """Sets that flag, which changes nothing else."""
         self._modes = self._modes._replace(multithreading=bool(enabled))
 
     def get_view_replay_enabled(self) -> bool:
+        """The flag of `set_view_replay_enabled`."""
         return self._modes.view_replay
 
     def set_view_replay_enabled(self, enabled: bool) -> None:
+        """Sets whether a view gets new history by repeating its own steps."""
         self._modes = self._modes._replace(view_replay=bool(enabled))
 
     def __repr__(self) -> str:

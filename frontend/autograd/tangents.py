@@ -67,6 +67,7 @@ def follow_write(target: Tensor, result: Tensor) -> None:
 
 
 def enter_dual_level() -> int:
+    """Starts forward mode, and returns the level."""
     if process.dual_level is not None:
         raise RuntimeError("nested forward-mode levels are not supported; one is open already")
     process.dual_level = DualLevel()
@@ -74,6 +75,7 @@ def enter_dual_level() -> int:
 
 
 def exit_dual_level(*, level: int | None = None) -> None:
+    """Ends forward mode, and drops its tangents."""
     opened = _open_level("exit_dual_level", level)
     if current.recorder is not None:
         current.recorder.require_own_dual_level(opened)
@@ -119,11 +121,14 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
 
 
 class UnpackedDualTensor(NamedTuple):
+    """A tensor's value, and its tangent or None."""
+
     primal: Tensor
     tangent: Tensor | None
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
+    """Splits a tensor into its value and its tangent."""
     if process.dual_level is None:
         return UnpackedDualTensor(tensor, None)
     _open_level("unpack_dual", level)

@@ -54,10 +54,12 @@ class Node(autodiff.Step[Tensor]):
         self._origin = _forward_line() if current.recorder is not None or process.detects_anomalies else None
 
     def name(self) -> str:
+        """Such as "MulBackward0"."""
         return type(self).__name__
 
     @property
     def next_functions(self) -> tuple[tuple[autodiff.Step[Tensor] | None, int], ...]:
+        """For each input, the node that its gradient goes to, and which output of that node it is."""
         if current.recorder is not None:
             raise current.recorder.needs_rerun("walks the autograd graph")
         return tuple(edge or (None, 0) for edge in self._edges)

@@ -60,6 +60,7 @@ def retain_grad(input: Tensor) -> None:
 
 
 def _retains_grad(tensor: Tensor) -> bool:
+    """Whether `retain_grad` is in effect."""
     here = tensor._rebased()
     if here._node is not None and current.recorder is not None:
         current.recorder.inherit_hooks(here)
@@ -91,13 +92,17 @@ def set_name(tensor: Tensor, name: str) -> None:
     set_label(tensor, "_label", name)
 
 
-for _name, _getter in {
-    "retains_grad": _retains_grad,
-    "name": lambda tensor: label(tensor, "_label"),
-    "names": lambda tensor: (
-        names if len(names := label(tensor, NAMES_KEY, ())) == tensor.ndim else (None,) * tensor.ndim
-    ),
-}.items():
+def _own_name(tensor: Tensor) -> Any:
+    """What `autograd.set_name` gave it, or None."""
+    return label(tensor, "_label")
+
+
+def _names(tensor: Tensor) -> Any:
+    """For each dimension, the name that a structured op gave it, or None."""
+    return names if len(names := label(tensor, NAMES_KEY, ())) == tensor.ndim else (None,) * tensor.ndim
+
+
+for _name, _getter in {"retains_grad": _retains_grad, "name": _own_name, "names": _names}.items():
     setattr(Tensor, _name, property(_getter))
 
 
@@ -120,6 +125,7 @@ class VariableInfo:
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """Another name for `scalar_type`."""
         return self.scalar_type
 
     @dtype.setter

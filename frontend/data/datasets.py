@@ -48,6 +48,8 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
 
 class Subset(Dataset[Sample]):
+    """The examples of a data set at `indices`."""
+
     def __init__(self, dataset: Dataset[Sample], indices: Sequence[int]) -> None:
         self.dataset = dataset
         self.indices = indices
@@ -60,6 +62,8 @@ class Subset(Dataset[Sample]):
 
 
 class ConcatDataset(Dataset[Sample]):
+    """Several data sets, one after another."""
+
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
         if not self.datasets:

@@ -22,6 +22,8 @@ _MOST_ELEMENTS = 2**31 - 1
 
 
 class ReduceOp(enum.Enum):
+    """How a collective combines the ranks' values."""
+
     __module__ = "aotgrad.distributed"
     SUM = "SUM"
     AVG = "AVG"
@@ -128,6 +130,7 @@ def _done(async_op: bool) -> Work | None:
 
 @communicating
 def barrier(group: ProcessGroup | None = None, async_op: bool = False) -> Work | None:
+    """Waits until every rank has come here."""
     if members := _taking_part("barrier", group, (), ()):
         exchanged(creation.zeros(1, dtype=dtypes.int32, device="cpu"), members, "SUM")
     return _done(async_op)
@@ -135,6 +138,7 @@ def barrier(group: ProcessGroup | None = None, async_op: bool = False) -> Work |
 
 @communicating
 def broadcast(tensor: Tensor, src: int, group: ProcessGroup | None = None, async_op: bool = False) -> Work | None:
+    """Replaces the tensor on every rank with that of `src`."""
     if members := _taking_part("broadcast", group, (), [tensor]):
         tensor.copy_(exchanged(tensor, members, BROADCAST, rank_within("broadcast", members, src)).view(tensor.shape))
     return _done(async_op)
@@ -144,6 +148,7 @@ def broadcast(tensor: Tensor, src: int, group: ProcessGroup | None = None, async
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
+    """Replaces the tensor on every rank with all ranks' combined by `op`."""
     if members := _taking_part("all_reduce", group, (), [tensor]):
         tensor.copy_(reduced("all_reduce", tensor, members, op))
     return _done(async_op)
@@ -165,6 +170,7 @@ def reduce(
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
+    """Fills a list with every rank's tensor."""
     if members := _taking_part("all_gather", group, [tensor], tensor_list):
         _require_parts("all_gather", tensor_list, tensor, members)
         for each, row in zip(tensor_list, _rows(tensor, members), strict=True):
@@ -176,6 +182,7 @@ def all_gather(
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
+    """Fills one tensor with every rank's, in order of rank."""
     if members := _taking_part("all_gather_into_tensor", group, [input_tensor], [output_tensor]):
         _require_whole("all_gather_into_tensor", output_tensor, input_tensor, members)
         output_tensor.copy_(_rows(input_tensor, members).view(output_tensor.shape))
@@ -190,6 +197,7 @@ def gather(
     group: ProcessGroup | None = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Fills a list on `dst` with every rank's tensor."""
     if members := _taking_part("gather", group, [tensor], parts := gather_list or ()):
         if members.rank() == rank_within("gather", members, dst):
             _require_parts("gather", parts, tensor, members)
@@ -208,6 +216,7 @@ def scatter(
     group: ProcessGroup | None = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Gives each rank one tensor of a list on `src`."""
     if members := _taking_part("scatter", group, parts := scatter_list or (), [tensor]):
         if members.rank() == (root := rank_within("scatter", members, src)):
             _require_parts("scatter", parts, tensor, members)
@@ -226,6 +235,7 @@ def reduce_scatter_tensor(
     group: ProcessGroup | None = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Combines the ranks' inputs by `op`, and gives each rank its share."""
     if members := _taking_part("reduce_scatter_tensor", group, [input], [output]):
         _require_whole("reduce_scatter_tensor", input, output, members)
         total = reduced("reduce_scatter_tensor", input, members, op)

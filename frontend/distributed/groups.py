@@ -43,6 +43,7 @@ class ProcessGroup:
         return self._rank
 
     def size(self) -> int:
+        """The number of its processes."""
         return len(self._ranks) if self._rank >= 0 else -1
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,6 +94,7 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
+    """Whether `init_process_group` has run, and its group still exists."""
     if current.recorder is not None:
         script = current.recorder.script
         script.guard(f"{script.constant(group)}.WORLD is {script.constant(group.WORLD)}", "the process group")
@@ -168,10 +170,12 @@ def new_group(ranks: Iterable[int] | None = None, timeout: object = None, backen
 
 
 def get_rank(group: ProcessGroup | None = None) -> int:
+    """This process's number in the group, from 0."""
     return chosen("get_rank", group).rank()
 
 
 def get_world_size(group: ProcessGroup | None = None) -> int:
+    """The number of processes in the group."""
     return chosen("get_world_size", group).size()
 
 
@@ -182,6 +186,7 @@ def get_node_local_rank() -> int:
 
 
 def get_backend(group: ProcessGroup | None = None) -> str:
+    """The name of the group's backend."""
     chosen("get_backend", group)
     return "mpi"
 

@@ -35,6 +35,7 @@ def _objects(own: object, members: ProcessGroup, kind: str, root: int = 0) -> li
 
 @communicating
 def broadcast_object_list(object_list: list[Any], src: int = 0, group: ProcessGroup | None = None) -> None:
+    """Replaces the items of a list on every rank with those on `src`."""
     if (members := chosen("broadcast_object_list", group)).rank() >= 0:
         is_source = members.rank() == (root := rank_within("broadcast_object_list", members, src))
         (objects,) = _objects(object_list if is_source else None, members, BROADCAST, root)
@@ -46,6 +47,7 @@ def broadcast_object_list(object_list: list[Any], src: int = 0, group: ProcessGr
 
 @communicating
 def all_gather_object(object_list: list[Any], obj: object, group: ProcessGroup | None = None) -> None:
+    """Fills a list with every rank's Python object."""
     if (members := chosen("all_gather_object", group)).rank() >= 0:
         if len(object_list) != members.size():
             raise ValueError(f"all_gather_object: expected a list of {members.size()} items, got {len(object_list)}")
@@ -65,6 +67,7 @@ def _route(caller: str, tensor: Tensor, peer: int | None, members: ProcessGroup)
 
 @communicating
 def send(tensor: Tensor, dst: int, group: ProcessGroup | None = None, tag: int = 0) -> None:
+    """Sends a tensor to a `recv` on `dst`."""
     communicator, peer = _route("send", tensor, dst, chosen("send", group))
     with stretch.suspended():
         communicator.Send(memory.array_of(tensor).ravel().view(np.uint8), peer, tag)

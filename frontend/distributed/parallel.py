@@ -179,6 +179,7 @@ class DistributedDataParallel(Module):
 
     @property
     def require_backward_grad_sync(self) -> bool:
+        """Whether a backward averages the gradients; false within `no_sync`."""
         return self._exchange.is_enabled
 
     @require_backward_grad_sync.setter

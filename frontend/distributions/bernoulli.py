@@ -15,6 +15,8 @@ from aotgrad.frontend.nn.functional.losses import binary_cross_entropy_with_logi
 
 
 class Bernoulli(Discrete):
+    """1 with the probability `probs`, or else 0."""
+
     arg_constraints: ClassVar = {"probs": constraints.unit_interval, "logits": constraints.real}
     support = constraints.boolean
     _is_binary = True

@@ -15,6 +15,8 @@ __all__ = [
 
 
 class Constraint:
+    """A set of valid values."""
+
     is_discrete = False
     event_dim = 0
     """How many of the last dimensions make up one value."""
@@ -46,6 +48,8 @@ class _Boolean(Constraint):
 
 
 class _GreaterThan(Constraint):
+    """The numbers above a bound."""
+
     def __init__(self, lower_bound: Any) -> None:
         self.lower_bound = lower_bound
 
@@ -54,11 +58,15 @@ class _GreaterThan(Constraint):
 
 
 class _GreaterThanEq(_GreaterThan):
+    """The numbers from a bound up."""
+
     def check(self, value: Any) -> Any:
         return value >= self.lower_bound
 
 
 class _LessThan(Constraint):
+    """The numbers below a bound."""
+
     def __init__(self, upper_bound: Any) -> None:
         self.upper_bound = upper_bound
 
@@ -67,6 +75,8 @@ class _LessThan(Constraint):
 
 
 class _Interval(Constraint):
+    """The numbers between two bounds, both included."""
+
     def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
@@ -75,6 +85,8 @@ class _Interval(Constraint):
 
 
 class _IntegerInterval(_Interval):
+    """The integers between two bounds, both included."""
+
     is_discrete = True
 
     def check(self, value: Any) -> Any:
@@ -104,6 +116,8 @@ class _PositiveDefinite(Constraint):
 
 
 class _Independent(Constraint):
+    """Another constraint, holding all along the last dimensions."""
+
     def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
         self.base_constraint, self.reinterpreted_batch_ndims = base_constraint, reinterpreted_batch_ndims
 

@@ -23,6 +23,7 @@ class Discrete(Distribution):
 
     @property
     def probs(self) -> Any:
+        """The probabilities."""
         return self._param if self._param_name == "probs" else logits_to_probs(self._param, self._is_binary)
 
     @probs.setter
@@ -31,6 +32,7 @@ class Discrete(Distribution):
 
     @property
     def logits(self) -> Any:
+        """The log-odds of two outcomes, or the log-probabilities of several."""
         return self._param if self._param_name == "logits" else probs_to_logits(self._param, self._is_binary)
 
     @logits.setter
@@ -39,6 +41,7 @@ class Discrete(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return Size(self._param.shape)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:

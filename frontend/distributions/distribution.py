@@ -59,10 +59,12 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape over which its parameters vary."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one value."""
         return self._event_shape
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
@@ -103,29 +105,36 @@ class Distribution:
     # What subclasses provide
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        """The same distribution, broadcast to `batch_shape`."""
         raise self._lacks("expand")
 
     @property
     def support(self) -> Constraint | None:
+        """The constraint that its values meet."""
         return None
 
     @property
     def mean(self) -> Any:
+        """The expected value."""
         raise self._lacks("mean")
 
     @property
     def mode(self) -> Any:
+        """The most likely value."""
         raise self._lacks("mode")
 
     @property
     def variance(self) -> Any:
+        """The expected squared distance from the mean, for each element."""
         raise self._lacks("variance")
 
     @property
     def stddev(self) -> Any:
+        """The root of the variance."""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Any:
+        """Random values, without history."""
         with no_grad():
             return self.rsample(sample_shape)
 
@@ -134,19 +143,25 @@ class Distribution:
         raise self._lacks("rsample")
 
     def log_prob(self, value: Any) -> Any:
+        """The logarithm of the density or probability at `value`."""
         raise self._lacks("log_prob")
 
     def cdf(self, value: Any) -> Any:
+        """The probability of at most `value`."""
         raise self._lacks("cdf")
 
     def icdf(self, value: Any) -> Any:
+        """The inverse of `cdf`."""
         raise self._lacks("icdf")
 
     def enumerate_support(self, expand: bool = True) -> Any:
+        """All possible values, along a new first dimension."""
         raise self._lacks("enumerate_support")
 
     def entropy(self) -> Any:
+        """In nats."""
         raise self._lacks("entropy")
 
     def perplexity(self) -> Any:
+        """exp(entropy)."""
         return self.entropy().exp()

@@ -11,6 +11,8 @@ from aotgrad.frontend.distributions.utils import sum_last
 
 
 class Independent(Distribution):
+    """Treats the last batch dimensions of a distribution as part of one event."""
+
     def __init__(
         self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: bool | None = None
     ) -> None:

@@ -42,6 +42,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[Formula], Formula]:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Any:
+    """KL(p || q), for a pair of classes that `register_kl` knows."""
     _registered()
     for pair in ((a, b) for a in type(p).__mro__ for b in type(q).__mro__):
         if pair in _FORMULAS:

@@ -67,15 +67,18 @@ class MultivariateNormal(Distribution):
 
     @property
     def scale_tril(self) -> Any:
+        """The Cholesky factor of the covariance."""
         return self._for_batch(self._unbroadcasted_scale_tril)
 
     @property
     def covariance_matrix(self) -> Any:
+        """scale_tril @ scale_tril.mT."""
         factor = self._unbroadcasted_scale_tril
         return self._for_batch(self._matrix if self._matrix_name == "covariance_matrix" else factor @ factor.mT)
 
     @property
     def precision_matrix(self) -> Any:
+        """The inverse of the covariance."""
         factor = self._unbroadcasted_scale_tril
         return self._for_batch(self._matrix if self._matrix_name == "precision_matrix" else factor.cholesky_inverse())
 

@@ -15,6 +15,8 @@ LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Normal(Distribution):
+    """The Gaussian with the mean `loc` and the standard deviation `scale`."""
+
     arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
     has_rsample = True

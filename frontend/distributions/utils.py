@@ -37,6 +37,7 @@ def probs_to_logits(probs: Any, is_binary: bool = False) -> Any:
 
 
 def logits_to_probs(logits: Any, is_binary: bool = False) -> Any:
+    """`softmax` along the last dimension, or `sigmoid` if `is_binary`."""
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 

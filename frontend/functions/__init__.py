@@ -12,6 +12,7 @@ from aotgrad.frontend.functions import (
     habits as habits,
     indexing as indexing,
     linalg as linalg,
+    primitives as primitives,
     products as products,
     random as random,
     rearranging as rearranging,

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from aotgrad.frontend.functions import binding, elementwise, products, special, statistics
+from aotgrad.frontend.functions import binding, elementwise, primitives, products, special, statistics
 from aotgrad.frontend.functions.promotion import Operand
 from aotgrad.frontend.tensor import Tensor
 
@@ -20,6 +20,7 @@ def _alias(name: str, original: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     renamed.__name__ = renamed.__qualname__ = name
     renamed.__module__ = __name__
+    renamed.__doc__ = f"Another name for `{original.__name__}`."
     for suffix in ("", "_"):
         if hasattr(Tensor, original.__name__ + suffix):
             setattr(Tensor, name + suffix, getattr(Tensor, original.__name__ + suffix))
@@ -38,13 +39,13 @@ less = _alias("less", elementwise.lt)
 less_equal = _alias("less_equal", elementwise.le)
 greater = _alias("greater", elementwise.gt)
 greater_equal = _alias("greater_equal", elementwise.ge)
-arcsin = _alias("arcsin", special.asin)
-arccos = _alias("arccos", special.acos)
+arcsin = _alias("arcsin", primitives.asin)
+arccos = _alias("arccos", primitives.acos)
 arctan = _alias("arctan", special.atan)
-arctan2 = _alias("arctan2", special.atan2)
-arcsinh = _alias("arcsinh", special.asinh)
-arccosh = _alias("arccosh", special.acosh)
-arctanh = _alias("arctanh", special.atanh)
+arctan2 = _alias("arctan2", primitives.atan2)
+arcsinh = _alias("arcsinh", primitives.asinh)
+arccosh = _alias("arccosh", primitives.acosh)
+arctanh = _alias("arctanh", primitives.atanh)
 sgn = _alias("sgn", elementwise.sign)
 ger = _alias("ger", products.outer)
 trapz = _alias("trapz", statistics.trapezoid)
@@ -52,4 +53,5 @@ trapz = _alias("trapz", statistics.trapezoid)
 
 @binding.elementwise()
 def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`div` without a rounding mode."""
     return elementwise.div(input, other)

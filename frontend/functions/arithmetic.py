@@ -16,22 +16,26 @@ from aotgrad.runtime.dtypes import Kind
 
 @elementwise(in_place=False)
 def signbit(input: Tensor) -> Tensor:
+    """Whether the sign bit is set, as it is in -0.0."""
     require_tensors("signbit", input)
     return ops.lt(ops.copysign(1, input.detach()) if input.is_floating_point() else input, 0)
 
 
 @elementwise(in_place=False)
 def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is +inf."""
     return isinf(input) & (input > 0)
 
 
 @elementwise(in_place=False)
 def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is -inf."""
     return isinf(input) & (input < 0)
 
 
 @method
 def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
     if input.dtype is dtypes.bool:
         raise RuntimeError("positive: not defined for bool tensors")
     return input
@@ -39,30 +43,35 @@ def positive(input: Tensor) -> Tensor:
 
 @function
 def rsub(input: Tensor, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """other - alpha * input."""
     require_tensors("rsub", input)
     return sub(other, input, alpha=alpha)
 
 
 @elementwise()
 def frac(input: Tensor) -> Tensor:
+    """input - trunc(input)."""
     require_tensors("frac", input)
     return input - ops.trunc(require_kind("frac", input, Kind.FLOAT).detach())
 
 
 @elementwise()
 def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
     require_tensors("deg2rad", input)
     return input * (math.pi / 180)
 
 
 @elementwise()
 def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
     require_tensors("rad2deg", input)
     return input * (180 / math.pi)
 
 
 @elementwise(in_place=False)
 def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`pow` in float64."""
     require_a_tensor("float_power", input, exponent)
     return pow(*(converted(each, dtypes.float64) if isinstance(each, Tensor) else each for each in (input, exponent)))
 
@@ -77,6 +86,7 @@ def fmax(input: Tensor, other: Tensor) -> Tensor:
 
 @elementwise(in_place=False)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """`minimum`, but a number wins over NaN."""
     require_tensors("fmin", input, other)
     x, y = promoted("fmin", input, other)
     return laid_out(ops.where((x <= y) | isnan(y), x, y), x, y)

@@ -120,6 +120,7 @@ def _stored(op: str, x: Tensor, indices: dict[int, Tensor], value: Operand) -> T
 
 @elementwise()
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with `values` at `indices`, or added there with `accumulate`."""
     shapes.require_list("index_put", indices)
     require_tensors("index_put", input, values)
     if not indices:

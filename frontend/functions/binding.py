@@ -151,6 +151,7 @@ def elementwise(operator: str | None = None, *, in_place: bool = True) -> Callab
             return written(ops.copy(self) if type(self._counter) is dispatch.InsteadOfView else self, other)
 
         written.__name__ = written.__qualname__ = f"{name}_"
+        written.__doc__ = f"`{name}`, in place."
         setattr(Tensor, name, checked)
         if in_place:
             setattr(Tensor, f"{name}_", written)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,13 @@ from aotgrad.runtime.dtypes import Array
 
 @method
 def clone(input: Tensor, *, memory_format: Format | None = None) -> Tensor:
+    """A copy with memory of its own. Gradients flow through it."""
     return dispatch.apply(ops.copy, (input,), {}, strides_for("clone", memory_format, input._type.shape))
 
 
 @method
 def contiguous(input: Tensor, memory_format: Format = contiguous_format) -> Tensor:
+    """The tensor itself if its memory has that layout, or else a copy that does."""
     if input.is_contiguous(memory_format):
         return input
     if memory_format is preserve_format:
@@ -63,16 +65,27 @@ def to(
     return result
 
 
-for _name, _target in {
+def _converting(name: str, target: dtypes.dtype | str) -> Callable[..., Tensor]:
+    def convert(self: Tensor, **options: Any) -> Tensor:
+        return to(self, target, **options)
+
+    convert.__name__ = convert.__qualname__ = name
+    convert.__doc__ = f"`to({target!r})`."
+    return convert
+
+
+_TARGETS: dict[str, dtypes.dtype | str] = {
     "half": dtypes.float16, "bfloat16": dtypes.bfloat16, "float": dtypes.float32, "double": dtypes.float64,
     "byte": dtypes.uint8, "char": dtypes.int8, "short": dtypes.int16, "int": dtypes.int32, "long": dtypes.int64,
     "bool": dtypes.bool, "cpu": "cpu",
-}.items():  # fmt: skip
-    setattr(Tensor, _name, lambda self, *, _target=_target, **options: to(self, _target, **options))
+}  # fmt: skip
+for _name, _target in _TARGETS.items():
+    setattr(Tensor, _name, _converting(_name, _target))
 
 
 @method
 def cuda(input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Format | None = None) -> Tensor:
+    """The tensor on a GPU."""
     if (target := devices.device("cuda" if device is None else device)).type != "cuda":
         raise RuntimeError(f"cuda: expected a cuda device, got '{target}'")
     return to(input, target, memory_format=memory_format)
@@ -80,20 +93,24 @@ def cuda(input: Tensor, device: Any = None, non_blocking: bool = False, memory_f
 
 @method
 def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor with the dtype of `other`."""
     require_tensors("type_as", other)
     return to(input, other)
 
 
 def is_tensor(obj: object) -> bool:
+    """Whether this is a `Tensor`."""
     return isinstance(obj, Tensor)
 
 
 def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a float."""
     require_tensors("is_floating_point", input)
     return input.is_floating_point()
 
 
 def numel(input: Tensor) -> Any:
+    """The number of elements."""
     require_tensors("numel", input)
     return input.numel()
 
@@ -117,11 +134,13 @@ def overwrite(name: str, target: Tensor, source: Operand) -> Tensor:
 
 @method
 def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    """Overwrites the elements with those of `src`, broadcast and converted."""
     return overwrite("copy_", input, src)
 
 
 @method
 def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Sets every element to `value`."""
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill_: expected a number or a tensor without dimensions, got {value._type}")
     return overwrite("fill_", input, value)
@@ -129,6 +148,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 
 @method
 def zero_(input: Tensor) -> Tensor:
+    """Sets every element to 0."""
     return overwrite("zero_", input, 0)
 
 
@@ -140,6 +160,7 @@ def backward(
     create_graph: bool = False,
     inputs: engine.Tensors | None = None,
 ) -> None:
+    """Adds this tensor's gradients to the `.grad` of the leaves that it came from."""
     engine.backward(input, gradient, retain_graph, create_graph, inputs=inputs)
 
 
@@ -154,11 +175,13 @@ def _only_element(op: str, tensor: Tensor, doing: str = "reads a tensor's value"
 
 @method
 def item(input: Tensor) -> Any:
+    """The only element, as a Python number."""
     return _only_element("item", input)
 
 
 @method
 def tolist(input: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
     return array_of(input).tolist()
 
 
@@ -177,6 +200,7 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
 
 @method
 def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether shapes and values are equal, as a Python bool."""
     require_tensors("equal", other)
     if input.is_cuda or other.is_cuda:
         return input.shape == other.shape and bool(input.eq(other).all())
@@ -185,6 +209,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 
 @method
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool."""
     require_tensors("allclose", other)
     return bool(input.isclose(other, rtol, atol, equal_nan).all())
 

@@ -139,11 +139,13 @@ def tensor(data: Any, *, dtype: DType = None, requires_grad: bool = False) -> Te
 
 @factory
 def scalar_tensor(s: Any, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """A tensor without dimensions."""
     return full((), s, dtype=dtype or dtypes.get_default_dtype(), requires_grad=requires_grad)
 
 
 @factory_like
 def new_tensor(input: Tensor, data: Any, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """`tensor`, with this tensor's dtype and device."""
     return tensor(data, dtype=dtype or input.dtype, requires_grad=requires_grad)
 
 
@@ -188,6 +190,7 @@ def _fill_value(op: str, value: Any, dtype: dtypes.dtype) -> Any:
 
 @factory
 def full(size: Sequence[int], fill_value: Any, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of `size`, filled with `fill_value`."""
     dtype = chosen_dtype("full", dtype, dtypes.DEFAULT[kind_of("full", fill_value)])
     fill_value = _fill_value("full", fill_value, dtype)
     return filled(fill_value, dtype, shape_from("full", size)).requires_grad_(requires_grad)
@@ -195,6 +198,7 @@ def full(size: Sequence[int], fill_value: Any, *, dtype: DType = None, requires_
 
 @factory_like
 def full_like(input: Tensor, fill_value: Any, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """A tensor like `input`, filled with `fill_value`."""
     shape, dtype = input._type.shape, chosen_dtype("full_like", dtype, input.dtype)
     fill_value = _fill_value("full_like", fill_value, dtype)
     return filled(fill_value, dtype, shape, input._dense_strides()).requires_grad_(requires_grad)
@@ -202,6 +206,7 @@ def full_like(input: Tensor, fill_value: Any, *, dtype: DType = None, requires_g
 
 @factory_like
 def new_full(input: Tensor, size: Sequence[int], fill_value: Any, *, dtype: DType = None, **options: Any) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
     return full(size, fill_value, dtype=dtype or input.dtype, **options)
 
 
@@ -223,6 +228,9 @@ def _filled_family(name: str, value: float) -> tuple[Any, Any]:
 
     for body, public_name in ((plain, name), (like, f"{name}_like"), (new, f"new_{name}")):
         body.__name__ = body.__qualname__ = public_name
+    plain.__doc__ = f"A tensor of the given sizes, filled with {value}."
+    like.__doc__ = f"`{name}`, for a tensor like `input`."
+    new.__doc__ = f"`{name}`, with this tensor's dtype and device."
     setattr(Tensor, new.__name__, factory_like(new))
     return factory(plain), factory_like(like)
 
@@ -245,6 +253,7 @@ def arange(
     dtype: DType = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """The numbers from `start` up to but without `end`, `step` apart. A lone argument is the end."""
     if end is None:
         start, end = 0, start
     start, end, step = (each.item() if isinstance(each, Tensor) else each for each in (start, end, step))
@@ -293,6 +302,7 @@ def _evenly_spaced(op: str, start: Any, end: Any, steps: Any, through: dtypes.dt
 
 @factory
 def linspace(start: Any, end: Any, steps: int, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`."""
     dtype = chosen_dtype("linspace", dtype, dtypes.get_default_dtype())
     values = _evenly_spaced("linspace", start, end, steps, dtypes.float64 if dtype.is_floating_point else dtype)
     return converted(values, dtype).requires_grad_(requires_grad)
@@ -302,6 +312,7 @@ def linspace(start: Any, end: Any, steps: int, *, dtype: DType = None, requires_
 def logspace(
     start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: DType = None, requires_grad: bool = False
 ) -> Tensor:
+    """base ** linspace(start, end, steps)."""
     exponents = _evenly_spaced("logspace", start, end, steps, dtypes.float64)
     values = ops.pow(converted(base, dtypes.float64), exponents)
     return converted(values, chosen_dtype("logspace", dtype, dtypes.get_default_dtype())).requires_grad_(requires_grad)
@@ -309,5 +320,6 @@ def logspace(
 
 @factory
 def eye(n: int, m: int | None = None, *, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
     diagonal = ops.eq(arange(n).unsqueeze(1), arange(n if m is None else m))
     return converted(diagonal, chosen_dtype("eye", dtype, dtypes.get_default_dtype())).requires_grad_(requires_grad)

@@ -34,6 +34,7 @@ def _running(op: str, walk: Callable[[Tensor], Tensor], x: Tensor, dim: int, dty
 
 @elementwise()
 def cumsum(input: Tensor, dim: int, *, dtype: DType = None) -> Tensor:
+    """The running total along `dim`."""
     return _running("cumsum", lambda lines: ops.cumsum(lines, reverse=False), input, dim, dtype)
 
 
@@ -45,6 +46,7 @@ def _running_product(lines: Tensor) -> Tensor:
 
 @elementwise()
 def cumprod(input: Tensor, dim: int, *, dtype: DType = None) -> Tensor:
+    """The running product along `dim`."""
     return _running("cumprod", _running_product, input, dim, dtype)
 
 
@@ -59,6 +61,7 @@ def _running_logsumexp(lines: Tensor) -> Tensor:
 @method
 @rounded_once
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """log(cumsum(exp(input), dim)), without overflow."""
     return _running("logcumsumexp", _running_logsumexp, require_kind("logcumsumexp", input, Kind.FLOAT), dim, None)
 
 
@@ -70,10 +73,12 @@ def picked(x: Tensor, dim: int, indices: Tensor) -> Extreme:
 
 @method
 def cummax(input: Tensor, dim: int) -> Extreme:
+    """The largest so far along `dim`, and its position."""
     return picked(input, dim, along("cummax", input, dim, ops.cumargmax))
 
 
 @method
 def cummin(input: Tensor, dim: int) -> Extreme:
+    """The smallest so far along `dim`, and its position."""
     reversed_order = ops.neg if input.is_floating_point() else ops.bitwise_not
     return picked(input, dim, along("cummin", reversed_order(input.detach()), dim, ops.cumargmax))

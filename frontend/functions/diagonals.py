@@ -51,6 +51,7 @@ def _kept(keep: Tensor, x: Tensor) -> Tensor:
 
 @method
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices with the last dimension on their diagonals."""
     offset, dims = symbolic.plain_int("diag_embed", offset), distinct_dims("diag_embed", (dim1, dim2), input.ndim + 1)
     *batch, length = input._type.shape
     size = length + abs(offset)
@@ -62,6 +63,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 @method
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix with a vector on its diagonal, or a matrix's diagonal."""
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, got {input._type}")
     return (diag_embed if input.ndim == 1 else diagonal_copy)(input, symbolic.plain_int("diag", diagonal))
@@ -69,6 +71,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @method
 def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
     if input.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, got {input._type}")
     total: Tensor = diagonal_copy(require_kind("trace", input, Kind.INTEGER)).sum()
@@ -84,11 +87,13 @@ def _offsets_in(op: str, x: Tensor) -> Tensor:
 
 @elementwise()
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros above the given diagonal."""
     return _kept(_offsets_in("tril", input) <= symbolic.wrap(symbolic.unwrap(diagonal)), input)
 
 
 @elementwise()
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros below the given diagonal."""
     return _kept(_offsets_in("triu", input) >= symbolic.wrap(symbolic.unwrap(diagonal)), input)
 
 
@@ -102,9 +107,11 @@ def _places(op: str, row: int, col: int, dtype: DType, is_inside: Callable[[Arra
 
 @factory
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: DType = None) -> Tensor:
+    """The rows and columns of a matrix's lower triangle."""
     return _places("tril_indices", row, col, dtype, lambda offsets: offsets <= int(offset))
 
 
 @factory
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: DType = None) -> Tensor:
+    """The rows and columns of a matrix's upper triangle."""
     return _places("triu_indices", row, col, dtype, lambda offsets: offsets >= int(offset))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,21 +42,16 @@ def laid_out(result: Tensor, *operands: Tensor) -> Tensor:
     return result if is_right else dispatch.restrided(result, strides)
 
 
-def unary(
-    op: Pointwise, at_least: Kind = Kind.BOOL, *, keeps: Kind | None = None, module: str = __name__
-) -> Callable[[Tensor], Tensor]:
-    """Tensors of a kind below `at_least` are promoted. Those of the kind that it `keeps` are copied.
-
-    Pickle looks for the function in `module`.
-    """
+def _unary(op: Pointwise, doc: str, *, keeps: Kind | None = None) -> Callable[[Tensor], Tensor]:
+    """Tensors of the kind that it `keeps` are copied."""
 
     def body(input: Tensor) -> Tensor:
         require_tensors(op.name, input)
-        (x,) = promoted(op.name, input, at_least=at_least)
+        (x,) = promoted(op.name, input)
         return ops.copy(x) if x.dtype._kind is keeps else op(x)
 
     body.__name__ = body.__qualname__ = op.name
-    body.__module__ = module
+    body.__doc__ = doc
     return elementwise()(body)
 
 
@@ -67,6 +62,7 @@ def require_a_tensor(op: str, input: Operand, other: Operand) -> None:
 
 def _binary(
     name: str,
+    doc: str,
     compute: Callable[[Tensor, Tensor], Tensor],
     operator: str | None = None,
     *,
@@ -83,51 +79,40 @@ def _binary(
         return laid_out(compute(x, y), x, y)
 
     body.__name__ = body.__qualname__ = name
+    body.__doc__ = doc
     return elementwise(operator, in_place=in_place)(body)
 
 
-abs = unary(ops.abs)
-neg = unary(ops.neg)
-sign = unary(ops.sign, keeps=Kind.BOOL)
-relu = unary(ops.relu)
-bitwise_not = unary(ops.bitwise_not)
-floor, ceil, trunc = (unary(op, keeps=Kind.INTEGER) for op in (ops.floor, ops.ceil, ops.trunc))
-sqrt, rsqrt, exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos = (
-    unary(op, Kind.FLOAT)
-    for op in (
-        ops.sqrt,
-        ops.rsqrt,
-        ops.exp,
-        ops.expm1,
-        ops.log,
-        ops.log1p,
-        ops.tanh,
-        ops.sigmoid,
-        ops.erf,
-        ops.sin,
-        ops.cos,
-    )
-)
+abs = _unary(ops.abs, "The absolute value.")
+neg = _unary(ops.neg, "-input.")
+sign = _unary(ops.sign, "-1, 0 or 1; 0 for NaN.", keeps=Kind.BOOL)
+relu = _unary(ops.relu, "max(input, 0).")
+bitwise_not = _unary(ops.bitwise_not, "~input.")
+floor = _unary(ops.floor, "Rounds down.", keeps=Kind.INTEGER)
+ceil = _unary(ops.ceil, "Rounds up.", keeps=Kind.INTEGER)
+trunc = _unary(ops.trunc, "Rounds towards zero.", keeps=Kind.INTEGER)
 for _operator, _body in {"abs": abs, "neg": neg, "invert": bitwise_not, "pos": lambda x: x}.items():
     setattr(Tensor, f"__{_operator}__", _body)
 
-eq = _binary("eq", ops.eq, "eq", tensors=1)
-ne = _binary("ne", ops.ne, "ne", tensors=1)
-lt = _binary("lt", ops.lt, "lt", tensors=1)
-le = _binary("le", ops.le, "le", tensors=1)
-gt = _binary("gt", lambda x, y: ops.lt(y, x), "gt", tensors=1)
-ge = _binary("ge", lambda x, y: ops.le(y, x), "ge", tensors=1)
-maximum = _binary("maximum", ops.maximum, in_place=False, tensors=2)
-minimum = _binary("minimum", ops.minimum, in_place=False, tensors=2)
-bitwise_and = _binary("bitwise_and", ops.bitwise_and, "and")
-bitwise_or = _binary("bitwise_or", ops.bitwise_or, "or")
-bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor, "xor")
-bitwise_left_shift = _binary("bitwise_left_shift", ops.shift_left, "lshift")
-bitwise_right_shift = _binary("bitwise_right_shift", ops.shift_right, "rshift")
-logical_and = _binary("logical_and", lambda x, y: x.bool() & y.bool(), tensors=2)
-logical_or = _binary("logical_or", lambda x, y: x.bool() | y.bool(), tensors=2)
-logical_xor = _binary("logical_xor", lambda x, y: x.bool() ^ y.bool(), tensors=2)
-mul = _binary("mul", lambda x, y: ops.bitwise_and(x, y) if x.dtype is dtypes.bool else ops.mul(x, y), "mul")
+eq = _binary("eq", "input == other.", ops.eq, "eq", tensors=1)
+ne = _binary("ne", "input != other.", ops.ne, "ne", tensors=1)
+lt = _binary("lt", "input < other.", ops.lt, "lt", tensors=1)
+le = _binary("le", "input <= other.", ops.le, "le", tensors=1)
+gt = _binary("gt", "input > other.", lambda x, y: ops.lt(y, x), "gt", tensors=1)
+ge = _binary("ge", "input >= other.", lambda x, y: ops.le(y, x), "ge", tensors=1)
+maximum = _binary("maximum", "The larger of each pair; NaN wins.", ops.maximum, in_place=False, tensors=2)
+minimum = _binary("minimum", "The smaller of each pair; NaN wins.", ops.minimum, in_place=False, tensors=2)
+bitwise_and = _binary("bitwise_and", "input & other.", ops.bitwise_and, "and")
+bitwise_or = _binary("bitwise_or", "input | other.", ops.bitwise_or, "or")
+bitwise_xor = _binary("bitwise_xor", "input ^ other.", ops.bitwise_xor, "xor")
+bitwise_left_shift = _binary("bitwise_left_shift", "input << other.", ops.shift_left, "lshift")
+bitwise_right_shift = _binary("bitwise_right_shift", "input >> other.", ops.shift_right, "rshift")
+logical_and = _binary("logical_and", "Whether both are nonzero.", lambda x, y: x.bool() & y.bool(), tensors=2)
+logical_or = _binary("logical_or", "Whether either is nonzero.", lambda x, y: x.bool() | y.bool(), tensors=2)
+logical_xor = _binary("logical_xor", "Whether just one is nonzero.", lambda x, y: x.bool() ^ y.bool(), tensors=2)
+mul = _binary(
+    "mul", "input * other.", lambda x, y: ops.bitwise_and(x, y) if x.dtype is dtypes.bool else ops.mul(x, y), "mul"
+)
 
 
 @elementwise()
@@ -157,12 +142,14 @@ def _times_alpha(op: str, x: Tensor, alpha: Operand) -> Tensor:
 
 @elementwise("add")
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """input + alpha * other."""
     x, y = promoted("add", input, other)
     return (ops.bitwise_or if x.dtype is dtypes.bool else ops.add)(x, _times_alpha("add", y, alpha))
 
 
 @elementwise("sub")
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """input - alpha * other."""
     if Kind.BOOL in (kind_of("sub", input), kind_of("sub", other)):
         raise RuntimeError("sub: not defined for bools; use ^ or ~, or convert them first")
     x, y = promoted("sub", input, other)
@@ -195,6 +182,7 @@ def _floor_quotient(x: Tensor, y: Tensor) -> Tensor:
 
 @elementwise("truediv")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other. With a `rounding_mode` of "trunc" or "floor", the quotient is whole."""
     if rounding_mode not in (None, "trunc", "floor"):
         raise RuntimeError(f"div: rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
     if rounding_mode is None:
@@ -218,9 +206,9 @@ def _remainder(x: Tensor, y: Tensor) -> Tensor:
     return ops.where(_signs_differ(remainder, y), remainder + y, remainder)
 
 
-floor_divide = _binary("floor_divide", _floor_divide, "floordiv")
-fmod = _binary("fmod", lambda x, y: ops.fmod(x, _divisor(y)), tensors=1)
-remainder = _binary("remainder", _remainder, "mod")
+floor_divide = _binary("floor_divide", "input // other, rounded down.", _floor_divide, "floordiv")
+fmod = _binary("fmod", "The remainder with the sign of `input`.", lambda x, y: ops.fmod(x, _divisor(y)), tensors=1)
+remainder = _binary("remainder", "input % other, with the sign of `other`.", _remainder, "mod")
 
 _SIMPLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: ops.copy,
@@ -237,6 +225,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 @elementwise("pow")
 def pow(input: Operand, exponent: Operand) -> Tensor:
+    """input ** exponent."""
     require_a_tensor("pow", input, exponent)
     x, y = promoted("pow", input, exponent)
     if isinstance(exponent, int | np.integer | symbolic.SymInt) and not x.is_floating_point():
@@ -253,12 +242,14 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 
 @elementwise()
 def square(input: Tensor) -> Tensor:
+    """input * input."""
     require_tensors("square", input)
     return pow(input, 2)
 
 
 @elementwise()
 def reciprocal(input: Tensor) -> Tensor:
+    """1 / input."""
     require_tensors("reciprocal", input)
     return ops.reciprocal(*promoted("reciprocal", input, at_least=Kind.FLOAT))
 
@@ -269,30 +260,35 @@ Tensor.__rtruediv__ = lambda self, other: mul(reciprocal(self), other) if is_ope
 
 @elementwise()
 def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
     require_tensors("logical_not", input)
     return eq(input, False)
 
 
 @elementwise(in_place=False)
 def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
     require_tensors("isnan", input)
     return ne(input, input)
 
 
 @elementwise(in_place=False)
 def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
     require_tensors("isinf", input)
     return eq(abs(*promoted("isinf", input, at_least=Kind.FLOAT)), math.inf)
 
 
 @elementwise(in_place=False)
 def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     require_tensors("isfinite", input)
     return lt(abs(*promoted("isfinite", input, at_least=Kind.FLOAT)), math.inf)
 
 
 @elementwise(in_place=False)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether abs(input - other) <= atol + rtol * abs(other)."""
     require_tensors("isclose", input, other)
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: expected two tensors of one dtype, got {input._type} and {other._type}")
@@ -310,6 +306,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
+    """Replaces NaN and infinities: by default with 0 and the dtype's limits."""
     require_tensors("nan_to_num", input)
     if not input.is_floating_point():
         return ops.copy(input)
@@ -337,11 +334,17 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     return ops.where(condition, fitted("where", input, dtype), fitted("where", other, dtype))
 
 
-Tensor.where = lambda self, condition, other: where(condition, self, other)  # type: ignore[attr-defined]
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Any:
+    """`where(condition, self, other)`."""
+    return where(condition, self, other)
+
+
+Tensor.where = _where_method  # type: ignore[attr-defined]
 
 
 @elementwise()
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` wherever `mask` is true."""
     require_tensors("masked_fill", input, mask)
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(f"masked_fill: the mask must be a bool tensor, got {mask._type}")
@@ -353,6 +356,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 @method
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`masked_fill`, in place."""
     source = ops.copy(value) if isinstance(value, Tensor) else value  # it may lie in the written tensor
     return dispatch.write("masked_fill_", input, lambda old: masked_fill(old, mask, source), [mask, source])
 
@@ -363,6 +367,7 @@ def _flat_at_nan(x: Tensor) -> Tensor:
 
 @elementwise()
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limits each element to the range from `min` to `max`. Either may be left out."""
     require_tensors("clamp", input)
     given = [limit for limit in (min, max) if limit is not None]
     if not given:
@@ -381,11 +386,13 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 @elementwise()
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Raises each element to at least `min`."""
     return clamp(input, min=min)
 
 
 @elementwise()
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Lowers each element to at most `max`."""
     return clamp(input, max=max)
 
 
@@ -410,11 +417,13 @@ def _add_combined(op: str, combine: Pointwise, value: Operand, *operands: Tensor
 
 @elementwise()
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 * tensor2."""
     return _add_combined("addcmul", ops.mul, value, input, tensor1, tensor2)
 
 
 @elementwise()
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """input + value * tensor1 / tensor2."""
     require_tensors("addcdiv", tensor1, tensor2)
     if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
         raise RuntimeError(f"addcdiv: cannot divide integers, got {tensor1._type} and {tensor2._type}")

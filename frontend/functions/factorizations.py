@@ -152,17 +152,20 @@ def _cholesky(op: str, a: Tensor, upper: bool, check_errors: bool) -> tuple[Tens
 
 @function
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangular L with L @ L.mT == A. It raises unless A is positive definite."""
     return _cholesky("linalg.cholesky", input, upper, True)[0]
 
 
 @function
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyAndInfo:
+    """`cholesky`, and in place of an error an `info` that is not zero."""
     factor, verdicts = _cholesky("linalg.cholesky_ex", input, upper, check_errors)
     return CholeskyAndInfo(factor, _info(verdicts))
 
 
 @function
 def solve_triangular(input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
+    """`solve`, reading only one triangle of A."""
     require_tensors("linalg.solve_triangular", input, B)
     b = converted(B, input.dtype)
     require_system("linalg.solve_triangular", input, b, left=left)
@@ -197,11 +200,13 @@ def _solve(op: str, a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tup
 
 @function
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X with A @ X == B. It raises for a singular A."""
     return _solve("linalg.solve", A, B, left, True)[0]
 
 
 @function
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolutionAndInfo:
+    """`solve`, and in place of an error an `info` that is not zero."""
     x, factors = _solve("linalg.solve_ex", A, B, left, check_errors)
     return SolutionAndInfo(x, _info(_are_pivots(factors)))
 
@@ -212,22 +217,26 @@ def _inverse(a: Tensor, factors: Tensor) -> Tensor:
 
 @function
 def inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix. It raises for a singular one."""
     return _inverse(A, _lu("linalg.inv", A, True))
 
 
 @function
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
+    """`inv`, and in place of an error an `info` that is not zero."""
     factors = _lu("linalg.inv_ex", A, check_errors)
     return InverseAndInfo(_inverse(A, factors), _info(_are_pivots(factors)))
 
 
 @function
 def det(A: Tensor) -> Tensor:
+    """The determinant of each matrix."""
     return ops.det(A, _lu("linalg.det", A, False))
 
 
 @function
 def slogdet(A: Tensor) -> SignAndLogarithm:
+    """Each determinant's sign, and the logarithm of its size."""
     factors, size = _lu("linalg.slogdet", A, False), A._type.shape[-1]
     # Signs of the pivots in their place, and the swaps as they were, multiply to the sign without overflow.
     signs = ops.slice_update(factors, ops.sign(ops.rows_of(factors, 0, size)), dim=A.ndim - 2, start=0, step=1)
@@ -239,6 +248,7 @@ def slogdet(A: Tensor) -> SignAndLogarithm:
 
 @function
 def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """An orthonormal Q and an upper triangular R with Q @ R == A."""
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"linalg.qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
     *batch, rows, columns = _factorable("linalg.qr", A)._type.shape

@@ -29,6 +29,7 @@ def set_default_dtype(d: dtypes.dtype, /) -> None:
 
 
 def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
+    """The dtype that arithmetic on the two would have."""
     return common_dtype("result_type", tensor, other)
 
 
@@ -43,27 +44,32 @@ def from_dlpack(ext_tensor: Any, *, device: creation.Device = None, copy: bool |
 
 
 def detach(input: Tensor) -> Tensor:
+    """The same memory, without history."""
     require_tensors("detach", input)
     return input.detach()
 
 
 @method
 def is_complex(input: Tensor) -> bool:
+    """Always false: there are no complex dtypes."""
     return False
 
 
 @method
 def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
     return input.dtype.is_signed
 
 
 @method
 def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is not zero, as a Python bool."""
     return bool(input)
 
 
 @method
 def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
     require_tensors("is_same_size", other)
     return input.shape == other.shape
 
@@ -86,6 +92,7 @@ def data_ptr(input: Tensor) -> int:
 
 @method
 def storage_offset(input: Tensor) -> int:
+    """How many elements into its memory the tensor starts."""
     if current.recorder is None and memory.settle_on_gpu(input):
         return int(input._data.offset)
     array = memory.array_of(input, "asks where a tensor lies in its memory")
@@ -94,12 +101,14 @@ def storage_offset(input: Tensor) -> int:
 
 @method
 def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
+    """The same memory and history, as an instance of `cls`."""
     alias: Tensor = input.view(input.shape)
     alias.__class__ = cls
     return alias
 
 
 def fill(input: Tensor, value: Operand) -> Tensor:
+    """A tensor like `input`, filled with `value`."""
     return conversion.fill_(conversion.clone(input), value)
 
 

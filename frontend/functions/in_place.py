@@ -20,4 +20,5 @@ def __getattr__(name: str) -> Callable[..., Any]:
         return getattr(input, name)(*args, **kwargs)
 
     write.__name__ = write.__qualname__ = name
+    write.__doc__ = f"`input.{name}(...)`, which changes `input` and returns it."
     return write

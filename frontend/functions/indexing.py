@@ -83,6 +83,7 @@ def require_vector(op: str, index: Tensor) -> None:
 
 @method
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices at the positions `index` of `dim`."""
     require_vector("index_select", index)
     x, dim = with_a_dimension(input), normalize_dim("index_select", dim, input.ndim)
     if not input.ndim and index._type.numel != 1:
@@ -106,6 +107,7 @@ def corner_steps(op: str, x: Tensor, index: Tensor, free_dim: int | None) -> lis
 
 @method
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For each element of `index`, the element of `input` at that position of `dim`."""
     require_tensors("gather", index)
     x, dim = with_a_dimension(input), normalize_dim("gather", dim, input.ndim)
     if index._type.numel == 0:  # fits anything

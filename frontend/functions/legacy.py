@@ -41,7 +41,11 @@ class TensorClass(type):
 
 _PREFIXES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
 _CLASSES = {
-    dtype: TensorClass(f"{prefix}Tensor", (), {"dtype": dtype, "__module__": "aotgrad"})
+    dtype: TensorClass(
+        f"{prefix}Tensor",
+        (),
+        {"dtype": dtype, "__module__": "aotgrad", "__doc__": f"Makes a `{dtype._name}` tensor from sizes or data."},
+    )
     for prefix, dtype in zip(_PREFIXES, dtypes.ALL, strict=True)
 }
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, *_floats = _CLASSES.values()
@@ -60,6 +64,7 @@ Tensor.__new__ = staticmethod(_new_instance)  # type: ignore[method-assign,assig
 
 @method
 def new(input: Tensor, *given: Any, device: creation.Device = None) -> Tensor:
+    """A tensor of this one's dtype and device, from sizes or data."""
     return _constructed("new", input.dtype, given, device or input.device)
 
 

@@ -19,33 +19,39 @@ def _over_cholesky(factor: Tensor, b: Tensor, upper: bool) -> Tensor:
 
 @method
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solves a linear system, from the Cholesky factor of its matrix."""
     factorizations.require_system("cholesky_solve", input2, input)
     return _over_cholesky(input2, input, upper)
 
 
 @method
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, from its Cholesky factor."""
     factorizations.require_regular("cholesky_inverse", factorizations.square("cholesky_inverse", input))
     return _over_cholesky(input, ops.identity_like(input), upper)
 
 
 @method
 def inverse(input: Tensor) -> Tensor:
+    """The inverse of each matrix."""
     return factorizations.inv(input)
 
 
 @method
 def det(input: Tensor) -> Tensor:
+    """The determinant."""
     return factorizations.det(input)
 
 
 @method
 def slogdet(input: Tensor) -> SignAndLogarithm:
+    """The determinant's sign, and the logarithm of its size."""
     return factorizations.slogdet(input)
 
 
 @method
 def logdet(input: Tensor) -> Tensor:
+    """The logarithm of the determinant; NaN if that is negative."""
     sign, logarithm = factorizations.slogdet(input)
     return ops.where(ops.lt(sign, 0), float("nan"), logarithm)
 

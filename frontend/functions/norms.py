@@ -23,6 +23,7 @@ from aotgrad.runtime.dtypes import Kind
 
 @function
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The norm of order `ord` along `dim`."""
     require_tensors("linalg.vector_norm", x)
     if ord is None or isinstance(ord, str):
         raise TypeError(f"linalg.vector_norm: ord must be a number, got {ord!r}")
@@ -33,6 +34,7 @@ def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = Fal
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
+    """A norm of each matrix, by default Frobenius's. None may need an SVD."""
     require_matrices("linalg.matrix_norm", input)
     if not isinstance(dim, Sequence) or len(dim) != 2:
         raise RuntimeError(f"linalg.matrix_norm: dim must be two dimensions, got {dim}")
@@ -54,6 +56,7 @@ def matrix_norm(
 def norm(
     input: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
+    """`vector_norm` or `matrix_norm`, by the number of dimensions."""
     require_tensors("linalg.norm", input)
     count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
     if count not in (1, 2) and not (ord is None and dim is None):
@@ -72,6 +75,7 @@ def _require_one_dtype(op: str, *given: Tensor) -> None:
 @function
 @rounded_once
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of the 3-vectors along `dim`."""
     _require_one_dtype("linalg.cross", input, other)
     a, b = require_kind("linalg.cross", input, Kind.INTEGER), other
     dim = normalize_dim("linalg.cross", dim, a.ndim)
@@ -85,6 +89,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @function
 @rounded_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner products along `dim`."""
     _require_one_dtype("linalg.vecdot", x, y)
     if not x.is_floating_point():
         raise RuntimeError(f"linalg.vecdot: expected floating point tensors, got {x._type}")
@@ -122,4 +127,5 @@ def multi_dot(tensors: Sequence[Tensor]) -> Any:
 
 @function
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of the diagonals of the last two dimensions."""
     return diagonals.diagonal(A, offset, dim1, dim2)

@@ -43,6 +43,7 @@ def multiply(op: str, a: Tensor, b: Tensor, ranks: tuple[int, int] | None = None
 
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """input @ other, for vectors, matrices, and batches that broadcast."""
     return multiply("matmul", input, other)
 
 
@@ -51,6 +52,7 @@ Tensor.__matmul__ = lambda self, other: matmul(self, other) if isinstance(other,
 
 @method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
     return multiply("mm", input, mat2, (2, 2))
 
 
@@ -63,21 +65,25 @@ def _multiply_batches(op: str, a: Tensor, b: Tensor) -> Tensor:
 
 @method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
     return _multiply_batches("bmm", input, mat2)
 
 
 @method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """A matrix times a vector."""
     return multiply("mv", input, vec, (2, 1))
 
 
 @method
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
     return multiply("dot", input, tensor, (1, 1))
 
 
 @method
 def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The same as `dot`, since there are no complex numbers."""
     return multiply("vdot", input, other, (1, 1))
 
 
@@ -94,6 +100,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 @method
 def outer(input: Tensor, vec2: Tensor) -> Any:
+    """The matrix of the products of two vectors' elements."""
     require_tensors("outer", vec2)
     if (input.ndim, vec2.ndim) != (1, 1):
         raise RuntimeError(f"outer: expected two vectors, got {input._type} and {vec2._type}")
@@ -114,27 +121,32 @@ def _added_to_product(op: str, x: Tensor, product: Tensor, beta: Operand, alpha:
 
 @elementwise()
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2)."""
     return _added_to_product("addmm", input, multiply("addmm", mat1, mat2, (2, 2)), beta, alpha)
 
 
 @elementwise()
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2)."""
     return _added_to_product("baddbmm", input, _multiply_batches("baddbmm", batch1, batch2), beta, alpha)
 
 
 @elementwise()
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * the sum of the products batch1[i] @ batch2[i]."""
     products = _multiply_batches("addbmm", batch1, batch2)
     return _added_to_product("addbmm", input, products.sum(0, dtype=products.dtype), beta, alpha)
 
 
 @elementwise()
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * (mat @ vec)."""
     return _added_to_product("addmv", input, multiply("addmv", mat, vec, (2, 1)), beta, alpha)
 
 
 @elementwise()
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)."""
     require_tensors("addr", input)
     x, product = promoted("addr", input, outer(vec1, vec2))
     return _added_to_product("addr", x, product, beta, alpha)
@@ -142,6 +154,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha:
 
 @method
 def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product."""
     require_tensors("kron", other)
     rank = max(input.ndim, other.ndim)
     left, right = ((1,) * (rank - each.ndim) + each._type.shape for each in (input, other))

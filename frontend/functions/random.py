@@ -83,6 +83,7 @@ class Generator:
         return chosen
 
     def initial_seed(self) -> int:
+        """The seed that it was last given."""
         return int(self._last_seed()) % 2**64
 
     def get_state(self) -> Tensor:
@@ -91,6 +92,7 @@ class Generator:
         return converted(shapes.flatten(ops.shift_right(words[:, None], 8 * positions(8))), dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Self:
+        """Restores what `get_state` gave."""
         seed, position = _unpacked(new_state)
         with _drawing:
             self._last_seed().copy_(seed)
@@ -122,18 +124,22 @@ def manual_seed(seed: int) -> Generator:
 
 
 def seed() -> int:
+    """Gives the default generator an unpredictable seed, and returns that."""
     return default_generator.seed()
 
 
 def initial_seed() -> int:
+    """The seed that the default generator was last given."""
     return default_generator.initial_seed()
 
 
 def get_rng_state() -> Tensor:
+    """The default generator's state, as a tensor of bytes."""
     return default_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
+    """Restores what `get_rng_state` gave."""
     default_generator.set_state(new_state)
 
 
@@ -205,6 +211,7 @@ def _uniform(op: str, shape: Shape, dtype: dtypes.dtype, generator: Generator | 
 def rand(
     *sizes: Any, size: Any = None, generator: Generator | None = None, dtype: DType = None, requires_grad: bool = False
 ) -> Tensor:
+    """Uniform random numbers, from 0 up to but without 1."""
     shape = shape_from("rand", sizes if size is None else [size])
     return _uniform("rand", shape, _floating("rand", dtype), generator).requires_grad_(requires_grad)
 
@@ -246,6 +253,7 @@ def randint(
     dtype: DType = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """Uniform random integers, from `low`, which may be left out, up to but without `high`."""
     if size is None:
         low, high, size = 0, low, high
     elif high is None:
@@ -256,6 +264,7 @@ def randint(
 
 @factory
 def randperm(n: int, *, generator: Generator | None = None, dtype: DType = None, requires_grad: bool = False) -> Tensor:
+    """The integers below `n` in a random order."""
     (length,), dtype = shape_from("randperm", [n]), chosen_dtype("randperm", dtype, dtypes.int64)
     if dtype is not dtypes.int64:
         symbolic.require_at_most(
@@ -274,16 +283,19 @@ def _like(
 
 @factory_like
 def rand_like(input: Tensor, **options: Any) -> Tensor:
+    """`rand`, for a tensor like `input`."""
     return _like(rand, input, **options)
 
 
 @factory_like
 def randn_like(input: Tensor, **options: Any) -> Tensor:
+    """`randn`, for a tensor like `input`."""
     return _like(randn, input, **options)
 
 
 @factory_like
 def randint_like(input: Tensor, low: Any = 0, high: Any = None, **options: Any) -> Tensor:
+    """`randint`, for a tensor like `input`."""
     return _like(randint, input, *((0, low) if high is None else (low, high)), **options)
 
 
@@ -294,6 +306,7 @@ def _require_numbers(op: str, *parameters: object) -> None:
 
 @method
 def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Any:
+    """Fills the tensor with uniform random numbers."""
     _require_numbers("uniform_", from_, to)
     if not from_ <= to:
         raise RuntimeError(f"uniform_: the range from {from_} to {to} is empty")
@@ -303,6 +316,7 @@ def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: G
 
 @method
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Any:
+    """Fills the tensor with normal random numbers."""
     _require_numbers("normal_", mean, std)
     if not std >= 0:
         raise RuntimeError(f"normal_: std must not be negative, got {std}")

@@ -43,17 +43,20 @@ def spread_tensors(op: str, given: Sequence[Any]) -> Sequence[Tensor]:
 
 @method
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that is expanded to the given shape."""
     return shapes.expand(input, size)
 
 
 @function
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, expanded to one shape."""
     require_tensors("broadcast_tensors", *tensors)
     shape = types.broadcast_shapes("broadcast_tensors", [(), *(each._type.shape for each in tensors)])
     return tuple(each if each._type.shape == shape else ops.expand(each, shape=shape) for each in tensors)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> TensorSize:
+    """The shape that all of these broadcast to."""
     given = [shape_from("broadcast_shapes", [tuple(_listed(each))]) for each in shapes]
     if any(symbolic.is_negative(size) for shape in given for size in shape):
         raise ValueError(f"broadcast_shapes: sizes cannot be negative, got {given}")
@@ -62,6 +65,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> TensorSize:
 
 @function
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """For each vector, a view that repeats it over the grid that they span."""
     axes = spread_tensors("meshgrid", tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
@@ -79,6 +83,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 @function
 def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """Every combination of the vectors' elements, one row for each."""
     require_tensors("cartesian_prod", *tensors)
     if any(each.ndim != 1 for each in tensors):
         raise RuntimeError(f"cartesian_prod: expected vectors, got {[str(each._type) for each in tensors]}")
@@ -87,11 +92,13 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
 
 @method
 def ravel(input: Tensor) -> Tensor:
+    """All elements as one contiguous vector."""
     return ops.reshape(contiguous(input), shape=(input._type.numel,))
 
 
 @method
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """A view with the dimensions `source` at `destination`."""
     sources, places = (distinct_dims("movedim", dims, input.ndim) for dims in (source, destination))
     if len(sources) != len(places):
         raise RuntimeError(f"movedim: expected a destination for each of {source}, got {destination}")
@@ -102,22 +109,26 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
 
 @method
 def moveaxis(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """Another name for `movedim`."""
     return movedim(input, source, destination)
 
 
 @method
 def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Another name for `transpose`."""
     return shapes.transpose(input, dim0, dim1)
 
 
 @method
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
     require_tensors("reshape_as", other)
     return shapes.reshape(input, other.shape)
 
 
 @method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with `dim` split into `sizes`."""
     shape, dim = input._type.shape, normalize_dim("unflatten", dim, input.ndim)
     if not shape or not sizes:
         raise RuntimeError(f"unflatten: cannot split dimension {dim} of {input._type} into {sizes}")
@@ -127,12 +138,14 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @method
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """Repeats the tensor `dims` times along its last dimensions."""
     times = shape_from("tile", counts if dims is None else [dims])
     return shapes.repeat(input, (1,) * (input.ndim - len(times)) + times)
 
 
 @method
 def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
+    """A copy, reversed along `dims`."""
     if dims is None:
         dims = listed[0] if len(listed) == 1 else listed
     result = input
@@ -144,6 +157,7 @@ def flip(input: Tensor, *listed: Any, dims: Any = None) -> Tensor:
 
 @method
 def flipud(input: Tensor) -> Tensor:
+    """A copy, reversed along dimension 0."""
     if input.ndim < 1:
         raise RuntimeError("flipud: the tensor has no dimensions")
     return flip(input, 0)
@@ -151,6 +165,7 @@ def flipud(input: Tensor) -> Tensor:
 
 @method
 def fliplr(input: Tensor) -> Tensor:
+    """A copy, reversed along dimension 1."""
     if input.ndim < 2:
         raise RuntimeError(f"fliplr: expected at least 2 dimensions, got {input._type}")
     return flip(input, 1)
@@ -232,6 +247,7 @@ def repeat_interleave(
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
+    """The differences of neighbours along `dim`, taken `n` times."""
     if not input.ndim or n < 0:
         raise RuntimeError(f"diff: expected a dimension and an order that is not negative, got {input._type} and {n}")
     dim, parts = normalize_dim("diff", dim, input.ndim), [each for each in (prepend, input, append) if each is not None]
@@ -248,11 +264,13 @@ def diff(
 
 @function
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Another name for `cat`."""
     return shapes.cat(tensors, dim)
 
 
 @function
 def concatenate(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Another name for `cat`."""
     return shapes.cat(tensors, dim)
 
 
@@ -271,22 +289,26 @@ def joinable(op: str, tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
 
 @function
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along dimension 1, or vectors end to end."""
     parts = joinable("hstack", tensors, 1)
     return shapes.cat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @function
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along dimension 0, after `atleast_2d`."""
     return shapes.cat(joinable("vstack", tensors, 2))
 
 
 @function
 def row_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Another name for `vstack`."""
     return vstack(tensors)
 
 
 @function
 def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these along its diagonal, and zeros elsewhere."""
     require_tensors("block_diag", *tensors)
     if not tensors:
         return filled(0, dtypes.get_default_dtype(), (1, 0))

@@ -56,11 +56,13 @@ def _accumulate(op: Reduction, of_bools: Reduction, x: Tensor, dim: Dims, keepdi
 
 @method
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The total along `dim`. Bools and integers add up as int64."""
     return _accumulate(ops.sum, ops.amax, input, dim, keepdim, dtype)
 
 
 @method
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The product along `dim`."""
     dim = None if dim is None else symbolic.plain_int("prod", dim)
     return _accumulate(ops.prod, ops.amin, input, dim, keepdim, dtype)
 
@@ -68,6 +70,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
 @method
 @rounded_once
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The average along `dim`."""
     x, dims = _floating("mean", input, dtype), _dims("mean", input, dim)
     return dispatch.reusable(sum(x, dims, keepdim) / symbolic.wrap(_count(x, dims)))
 
@@ -94,6 +97,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The variance, by default with Bessel's correction."""
     return _variance("var", input, dim, unbiased, keepdim, correction)
 
 
@@ -116,6 +120,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The standard deviation, by default with Bessel's correction."""
     return _power_flat_at_zero(_variance("std", input, dim, unbiased, keepdim, correction), 0.5)
 
 
@@ -129,6 +134,7 @@ def var_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
     require_tensors("var_mean", input)
     variance = _variance("var_mean", input, dim, unbiased, keepdim, correction)
     return variance, mean(input, None if isinstance(dim, bool) else dim, keepdim)
@@ -144,6 +150,7 @@ def std_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
     require_tensors("std_mean", input)
     variance, average = var_mean(_floating("std_mean", input), dim, unbiased, keepdim, correction=correction)
     return _power_flat_at_zero(variance, 0.5), average
@@ -151,6 +158,7 @@ def std_mean(
 
 @method
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements along `dim` are not zero."""
     return sum(ops.ne(input, 0), _dims("count_nonzero", input, dim))
 
 
@@ -159,6 +167,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 def norm(
     input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
+    """The `p`-norm along `dim`, by default the Euclidean one."""
     x, dims = _floating("norm", _floating("norm", input), dtype), _dims("norm", input, dim)
     if x.dtype.itemsize < input.dtype.itemsize:
         raise RuntimeError(f"norm: dtype={x.dtype._name} would narrow {input._type}")
@@ -197,11 +206,13 @@ def _extreme(name: str, op: Reduction, x: Tensor, dim: Dims, keepdim: bool) -> T
 
 @method
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest along `dim`. Ties share the gradient."""
     return _extreme("amax", ops.amax, input, dim, keepdim)
 
 
 @method
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest along `dim`. Ties share the gradient."""
     return _extreme("amin", ops.amin, input, dim, keepdim)
 
 
@@ -221,11 +232,13 @@ def _first_extreme(name: str, op: Reduction, x: Tensor, dim: int | None, keepdim
 
 @method
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first position of the largest element."""
     return _first_extreme("argmax", ops.amax, input, dim, keepdim)
 
 
 @method
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first position of the smallest element."""
     return _first_extreme("argmin", ops.amin, input, dim, keepdim)
 
 
@@ -243,11 +256,13 @@ def _max_or_min(name: str, op: Reduction, x: Tensor, dim: int | Tensor | None, k
 
 @method
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest element; with a `dim`, values and indices; with a second tensor, `maximum`."""
     return _max_or_min("max", ops.amax, input, dim if other is None else other, keepdim)
 
 
 @method
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest element; with a `dim`, values and indices; with a second tensor, `minimum`."""
     return _max_or_min("min", ops.amin, input, dim if other is None else other, keepdim)
 
 
@@ -261,11 +276,13 @@ def _truth(name: str, op: Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Ten
 
 @method
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element along `dim` is nonzero."""
     return _truth("any", ops.amax, input, dim, keepdim)
 
 
 @method
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element along `dim` is nonzero."""
     return _truth("all", ops.amin, input, dim, keepdim)
 
 
@@ -277,6 +294,7 @@ def _peak(x: Tensor, dims: tuple[int, ...]) -> Tensor:
 @method
 @rounded_once
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input), dim)), without overflow."""
     (x,), dims = promoted("logsumexp", input, at_least=Kind.FLOAT), _dims("logsumexp", input, dim)
     peak = _peak(x, dims)
     peak = ops.where(elementwise.isinf(peak), 0, peak)
@@ -291,6 +309,7 @@ def _scores(op: str, x: Tensor, dim: int, dtype: DType) -> tuple[Tensor, tuple[i
 @method
 @rounded_once
 def softmax(input: Tensor, dim: int, dtype: DType = None) -> Tensor:
+    """exp(input), scaled so that it sums to 1 along `dim`."""
     x, dims = _scores("softmax", input, dim, dtype)
     weights = ops.exp(x - _peak(x, dims))
     return contiguous(weights * (1 / sum(weights, dims, True)))
@@ -299,6 +318,7 @@ def softmax(input: Tensor, dim: int, dtype: DType = None) -> Tensor:
 @method
 @rounded_once
 def log_softmax(input: Tensor, dim: int, dtype: DType = None) -> Tensor:
+    """log(softmax(input, dim)), without overflow."""
     x, dims = _scores("log_softmax", input, dim, dtype)
     shifted = x - _peak(x, dims)
     return contiguous(shifted - ops.log(sum(ops.exp(shifted), dims, True)))

@@ -36,6 +36,7 @@ def _require(holds: Any, problem: str) -> None:
 
 @method
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Any:
+    """Fills the tensor with 1 at the probability `p`, or else 0."""
     chances: Any = require_kind("bernoulli", p, Kind.FLOAT).detach() if isinstance(p, Tensor) else p
     _require((chances >= 0) & (chances <= 1), "bernoulli: probabilities must lie between 0 and 1")
     dtype = computed_in(p.dtype if isinstance(p, Tensor) else input.dtype)
@@ -55,6 +56,7 @@ def _waiting_times(like: Tensor, dtype: dtypes.dtype, generator: Generator | Non
 
 @method
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Any:
+    """Fills the tensor with exponential random numbers of the rate `lambd`."""
     _require(input.is_floating_point(), f"exponential_: expected a floating point tensor, got {input._type}")
     _require(lambd > 0, "exponential_: the rate must be positive")
     return input.copy_(_waiting_times(input, computed_in(input.dtype), generator) / lambd)

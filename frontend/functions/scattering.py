@@ -48,6 +48,7 @@ def scatter_reduce(
 
 @elementwise()
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` at the positions `index` of `dim`."""
     require_tensors("index_fill", input, index)
     if index.dtype is not dtypes.int64:
         raise IndexError(f"index_fill: the index must be an int64 tensor, got {index._type}")
@@ -113,6 +114,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 @method
 def argwhere(input: Tensor) -> Any:
+    """The indices of the nonzero elements, one row for each."""
     return indexing.nonzero(input)
 
 

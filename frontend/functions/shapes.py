@@ -40,6 +40,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 @method
 def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    """The same memory in another shape. It raises where `reshape` would copy."""
     if dtype is not None or any(isinstance(each, dtypes.dtype) for each in sizes):
         raise NotImplementedError("view: the argument dtype is not supported")
     shape = inferred_shape("view", input._type, sizes if size is None else [size])
@@ -52,12 +53,14 @@ def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Ten
 
 @method
 def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view` in the shape of `other`."""
     require_tensors("view_as", other)
     return view(input, other.shape)
 
 
 @method
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim`, as a view if it can."""
     shape = input._type.shape
     first, last = (normalize_dim("flatten", dim, input.ndim) for dim in (start_dim, end_dim))
     if first > last:
@@ -69,12 +72,14 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1."""
     shape, dim = input._type.shape, normalize_dim("unsqueeze", dim, input.ndim + 1)
     return ops.reshape(input, shape=(*shape[:dim], 1, *shape[dim:]))
 
 
 @method
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *more: Any) -> Tensor:
+    """A view without dimensions of size 1: all, or those among `dim`."""
     given: Sequence[Any] = dim if isinstance(dim, Sequence) and not more else [dim, *more]
     listed = range(input.ndim) if dim is None else given
     dims = {normalize_dim("squeeze", each, input.ndim) for each in listed}
@@ -86,40 +91,51 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *more: Any) -
 
 @method
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    """A view with the dimensions in the given order."""
     listed = dims if dims is not None else order[0] if len(order) == 1 and isinstance(order[0], Sequence) else order
     return ops.permute(input, dims=tuple(normalize_dim("permute", dim, input.ndim) for dim in listed))
 
 
 @method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
     a, b = (normalize_dim("transpose", dim, input.ndim) for dim in (dim0, dim1))
     return ops.permute(input, dims=tuple({a: b, b: a}.get(dim, dim) for dim in range(input.ndim)))
 
 
 @method
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Another name for `transpose`."""
     return transpose(input, axis0, axis1)
 
 
 @method
 def t(input: Tensor) -> Tensor:
+    """A transposed view of a matrix."""
     if input.ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got {input._type}")
     return transpose(input, 0, -1)
 
 
 def _transposed_matrices(x: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped."""
     if x.ndim < 2:
         raise RuntimeError(f"mT: expected at least 2 dimensions, got {x._type}")
     return transpose(x, -2, -1)
 
 
-for _name, _getter in {"T": lambda x: permute(x, range(x.ndim)[::-1]), "mT": _transposed_matrices}.items():
+def _reversed_dimensions(x: Tensor) -> Tensor:
+    """A view with the dimensions in reverse order."""
+    return permute(x, range(x.ndim)[::-1])
+
+
+for _name, _getter in {"T": _reversed_dimensions, "mT": _transposed_matrices}.items():
     setattr(Tensor, _name, property(_getter))
 
 
 @method
 def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """A view that repeats dimensions of size 1. A size of -1 keeps its dimension."""
     wanted, have = shape_from("expand", sizes if size is None else [size]), input._type.shape
     added = len(wanted) - len(have)
     shape = tuple(have[dim - added] if each == -1 and dim >= added >= 0 else each for dim, each in enumerate(wanted))
@@ -130,6 +146,7 @@ def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
 
 @method
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand` to the shape of `other`."""
     require_tensors("expand_as", other)
     return expand(input, other.shape)
 
@@ -156,6 +173,7 @@ def _along(op: str, x: Tensor, dim: int, error: type[Exception] = RuntimeError) 
 
 @method
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    """A view of `length` positions of `dim`, from `start`."""
     if isinstance(start, Tensor) and (start.ndim or start.dtype._kind is not dtypes.Kind.INTEGER):
         raise RuntimeError(f"narrow: start must be an integer tensor without dimensions, got {start._type}")
     (dim, size), first, count = _along("narrow", input, dim), symbolic.unwrap(start), symbolic.unwrap(length)
@@ -171,6 +189,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
 
 @method
 def select(input: Tensor, dim: int, index: Any) -> Tensor:
+    """A view of one position of `dim`, without that dimension."""
     (dim, size), position = _along("select", input, dim, IndexError), symbolic.unwrap(index)
     if symbolic.is_negative(position):
         position = position + size
@@ -191,6 +210,7 @@ def _siblings(op: str, views: list[Tensor]) -> tuple[Tensor, ...]:
 
 @method
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each position of `dim`."""
     dim, size = _along("unbind", input, dim, IndexError)
     return _siblings("unbind", [select(input, dim, index) for index in range(symbolic.wrap(size))])
 
@@ -224,6 +244,7 @@ def split(
 
 @method
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views along `dim`, of one size but for the last."""
     if chunks <= 0:
         raise RuntimeError(f"chunk: expected a positive number of chunks, got {chunks}")
     size, chunks = _along("chunk", input, dim)[1], symbolic.plain_int("chunk", chunks)
@@ -238,6 +259,7 @@ def require_list(op: str, tensors: Sequence[Tensor]) -> None:
 
 @function
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins tensors along a dimension that they have."""
     require_list("cat", tensors)
     if not tensors:
         raise ValueError("cat: expected at least one tensor")
@@ -265,6 +287,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @function
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new dimension."""
     require_list("stack", tensors)
     shapes = [each._type.shape for each in tensors]
     if not shapes or any(shape != shapes[0] for shape in shapes):
@@ -295,6 +318,7 @@ def _rearranging(rearrange: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return input
 
     in_place.__name__ = in_place.__qualname__ = f"{rearrange.__name__}_"
+    in_place.__doc__ = f"`{rearrange.__name__}`, in place."
     return method(in_place)
 
 

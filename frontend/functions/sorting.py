@@ -34,12 +34,14 @@ def first_in_order(lines: Tensor, length: Size | None = None, descending: bool =
 
 @method
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Extreme:
+    """Values and indices along `dim`. It is always stable, and NaN counts as the largest."""
     pair = picked(input, dim, along("sort", input, dim, lambda lines: first_in_order(lines, None, descending)))
     return Extreme(*(laid_out(each, input._dense_strides()) for each in pair))
 
 
 @method
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The positions that would sort `input` along `dim`."""
     order = along("argsort", input, dim, lambda lines: first_in_order(lines, None, descending))
     return laid_out(reshaped(order, input._type.shape), input._dense_strides())
 
@@ -75,6 +77,7 @@ def _one_per_line(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Extrem
 
 @method
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Extreme:
+    """The `k`th smallest along `dim`, counted from 1, and its position."""
     count = _checked_count("kthvalue", _require_elements("kthvalue", input, dim), dim, k, 1)
 
     def position(lines: Tensor) -> Tensor:
@@ -104,11 +107,13 @@ def _median(op: str, x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool)
 
 @method
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of the two. With a `dim`, values and indices."""
     return _median("median", input, dim, keepdim, skips_nan=False)
 
 
 @method
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The `median` of the elements that are not NaN."""
     return _median("nanmedian", input, dim, keepdim, skips_nan=True)
 
 
@@ -151,6 +156,7 @@ def searchsorted(
 
 @function
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """For each element, where it would go in the sorted `boundaries`."""
     require_tensors("bucketize", boundaries)
     if boundaries.ndim != 1:
         raise RuntimeError(f"bucketize: the boundaries must be a vector, got {boundaries._type}")

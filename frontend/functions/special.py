@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from aotgrad.frontend import dispatch, symbolic
 from aotgrad.frontend.functions.binding import elementwise, function, require_tensors, rounded_once
 from aotgrad.frontend.functions.creation import positions
-from aotgrad.frontend.functions.elementwise import isinf, laid_out, require_a_tensor, unary
+from aotgrad.frontend.functions.elementwise import isinf, laid_out, require_a_tensor
 from aotgrad.frontend.functions.promotion import Operand, converted, promoted, require_kind
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
@@ -20,16 +19,6 @@ _LARGEST_FACTORIAL = 170
 _SINC_ORDER = 14
 
 
-def _floating(*primitives: Pointwise) -> list[Callable[[Tensor], Tensor]]:
-    return [unary(op, Kind.FLOAT, module=__name__) for op in primitives]
-
-
-exp2, log2, log10 = _floating(ops.exp2, ops.log2, ops.log10)
-asin, acos, sinh, cosh = _floating(ops.asin, ops.acos, ops.sinh, ops.cosh)
-asinh, acosh, atanh = _floating(ops.asinh, ops.acosh, ops.atanh)
-erfc, erfinv, lgamma, digamma = _floating(ops.erfc, ops.erfinv, ops.lgamma, ops.digamma)
-
-
 def _as_floats(op: str, *tensors: Tensor) -> list[Tensor]:
     require_tensors(op, *tensors)
     return promoted(op, *tensors, at_least=Kind.FLOAT)
@@ -37,29 +26,28 @@ def _as_floats(op: str, *tensors: Tensor) -> list[Tensor]:
 
 @elementwise()
 def tan(input: Tensor) -> Tensor:
+    """The tangent of radians."""
     (x,) = _as_floats("tan", input)
     return ops.sin(x) / ops.cos(x)
 
 
 @elementwise()
 def atan(input: Tensor) -> Tensor:
+    """The inverse tangent."""
     (x,) = _as_floats("atan", input)
     return ops.atan2(x, 1)
 
 
 @elementwise()
-def atan2(input: Tensor, other: Tensor) -> Tensor:
-    return ops.atan2(*_as_floats("atan2", input, other))
-
-
-@elementwise()
 def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), without overflow."""
     require_tensors("hypot", input, other)
     return ops.hypot(*promoted("hypot", input, other))
 
 
 @elementwise()
 def copysign(input: Tensor, other: Operand) -> Tensor:
+    """The size of `input` with the sign of `other`."""
     require_tensors("copysign", input)
     return ops.copysign(*promoted("copysign", input, other, at_least=Kind.FLOAT))
 
@@ -75,12 +63,14 @@ def _larger_and_gap(op: str, input: Tensor, other: Tensor) -> tuple[Tensor, Tens
 
 @elementwise(in_place=False)
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
     larger, gap = _larger_and_gap("logaddexp", input, other)
     return laid_out(larger + ops.log1p(ops.exp(gap)), input, other)
 
 
 @elementwise(in_place=False)
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
     larger, gap = _larger_and_gap("logaddexp2", input, other)
     return laid_out(larger + ops.log1p(ops.exp2(gap)) / math.log(2), input, other)
 
@@ -99,6 +89,7 @@ def sinc(input: Tensor) -> Tensor:
 
 @elementwise()
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, the input first keeps that far from 0 and 1."""
     (x,) = _as_floats("logit", input)
     if eps is not None:
         least = converted(eps, x.dtype)
@@ -125,6 +116,7 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 @function
 @rounded_once
 def xlog1py(input: Operand, other: Operand) -> Tensor:
+    """x log1p(y), but 0 where x is 0 and y is not NaN."""
     return _times_logarithm("xlog1py", ops.log1p, -1, input, other)
 
 
@@ -142,17 +134,24 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     return converted(ops.zeta(n + 1, converted(x, dtypes.float64)) * (-((-1.0) ** n) * math.factorial(n)), x.dtype)
 
 
+def _polygamma_method(self: Tensor, n: int) -> Tensor:
+    """`polygamma(n, self)`."""
+    return polygamma(n, self)
+
+
 def _polygamma_in_place(self: Tensor, n: int) -> Tensor:
+    """`polygamma`, in place."""
     return dispatch.write("polygamma_", self, lambda old: polygamma(n, old))
 
 
-Tensor.polygamma = lambda self, n: polygamma(n, self)  # type: ignore[attr-defined]
+Tensor.polygamma = _polygamma_method  # type: ignore[attr-defined]
 Tensor.polygamma_ = _polygamma_in_place  # type: ignore[attr-defined]
 
 
 @function
 @rounded_once
 def entr(input: Tensor) -> Tensor:
+    """-x log(x): 0 at 0, and -inf below."""
     (x,) = _as_floats("entr", input)
     return ops.where(x < 0, -math.inf, 0 - xlogy(x, x))
 
@@ -167,6 +166,7 @@ def ndtr(input: Tensor) -> Tensor:
 @function
 @rounded_once
 def multigammaln(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the multivariate gamma function in `p` dimensions."""
     if p < 1:
         raise RuntimeError(f"multigammaln: p must be at least 1, got {p}")
     x = _as_floats("multigammaln", input)[0]

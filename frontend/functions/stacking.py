@@ -23,24 +23,29 @@ def _for_each(op: str, widen: Callable[[Tensor], Tensor], given: Sequence[Any]) 
 
 
 def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor, viewed with at least one dimension."""
     return _for_each("atleast_1d", lambda x: with_rank(x, 1), tensors)
 
 
 def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor, viewed with at least two dimensions."""
     return _for_each("atleast_2d", lambda x: with_rank(x, 2), tensors)
 
 
 def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor, viewed with at least three dimensions."""
     return _for_each("atleast_3d", _with_depth, tensors)
 
 
 @function
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along the third dimension, after `atleast_3d`."""
     return shapes.cat([_with_depth(each) for each in joinable("dstack", tensors, 0)], 2)
 
 
 @function
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins vectors and matrices as the columns of one matrix."""
     parts = joinable("column_stack", tensors, 1)
     return shapes.cat([each.unsqueeze(1) if each.ndim == 1 else each for each in parts], 1)
 
@@ -68,9 +73,11 @@ def _split_evenly(op: str, x: Tensor, cuts: Any, dim: int, least_rank: int) -> t
 
 @method
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` into columns, or along the only dimension."""
     return _split_evenly("hsplit", input, indices_or_sections, min(input.ndim - 1, 1), 1)
 
 
 @method
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """`tensor_split` into rows."""
     return _split_evenly("vsplit", input, indices_or_sections, 0, 2)

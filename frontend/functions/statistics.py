@@ -25,17 +25,20 @@ class Range(NamedTuple):
 
 @method
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Range:
+    """`amin` and `amax`."""
     return Range(reductions.amin(input, dim, keepdim), reductions.amax(input, dim, keepdim))
 
 
 @method
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The total of the elements that are not NaN."""
     return reductions.sum(ops.where(isnan(input), 0, input), dim, keepdim, dtype=dtype)
 
 
 @method
 @rounded_once
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """The average of the elements that are not NaN."""
     total = nansum(require_kind("nanmean", input, Kind.FLOAT), dim, keepdim, dtype=dtype)
     return require_kind("nanmean", total, Kind.FLOAT) / reductions.sum(~isnan(input), dim, keepdim)
 
@@ -43,6 +46,7 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DT
 @method
 @rounded_once
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of input - other."""
     require_tensors("dist", other)
     return reductions.norm(input - other, p)
 
@@ -90,6 +94,7 @@ def _weights(name: str, given: Tensor | None, x: Tensor, kind: Kind) -> Tensor:
 @method
 @rounded_once
 def corrcoef(input: Tensor) -> Tensor:
+    """Pearson's correlation between the rows."""
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance

@@ -161,6 +161,7 @@ def _as_equation(args: Sequence[Any]) -> list[Any]:
 
 @function
 def einsum(*args: Any) -> Tensor:
+    """Sums products in Einstein's notation, such as "ij,jk->ik"."""
     if len(args) < 2:
         raise ValueError("einsum: expected an equation and at least one operand")
     equation, *rest = _as_equation(args) if isinstance(args[0], Tensor) else args
@@ -176,6 +177,7 @@ def einsum(*args: Any) -> Tensor:
 
 @function
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums products over `dims`: a count of adjoining dimensions, or a list for each tensor."""
     require_tensors("tensordot", a, b)
     if isinstance(dims, Tensor):
         dims = dims.item() if dims.numel() == 1 else dims.tolist()

@@ -39,6 +39,7 @@ def get_total_norm(
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
+    """Scales each `.grad` down by max_norm / total_norm, if that is below 1."""
     with no_grad():
         factor = elementwise.clamp(max_norm / (total_norm + 1e-6), max=1.0)
         for each in _gradients(parameters):
@@ -60,6 +61,7 @@ def clip_grad_norm_(
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamps each `.grad` to within `clip_value` of zero."""
     with no_grad():
         for each in _gradients(parameters):
             each.clamp_(-clip_value, clip_value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from aotgrad.frontend.functions import conversion, creation, random, special
+from aotgrad.frontend.functions import conversion, creation, primitives, random
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.functions.factorizations import qr
 from aotgrad.frontend.functions.random import Generator
@@ -20,25 +20,30 @@ _LEAST_TRUNCATED_MASS = 1e-10
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fills it with one value."""
     with no_grad():
         return conversion.fill_(tensor, val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fills it with zeros."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Fills it with ones."""
     return constant_(tensor, 1)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Fills it with uniform random numbers from `a` to `b`."""
     with no_grad():
         random.uniform_(tensor, a, b, generator=generator)
     return tensor
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Fills it with normal random numbers."""
     with no_grad():
         random.normal_(tensor, mean, std, generator=generator)
     return tensor
@@ -62,11 +67,12 @@ def trunc_normal_(
         raise NotImplementedError(f"trunc_normal_: a={a} and b={b} enclose too little of the distribution")
     with no_grad():
         levels = random.uniform_(creation.empty_like(tensor, dtype=dtypes.float64), low, high, generator=generator)
-        tensor.copy_((special.erfinv(levels) * scale + mean).clamp(a, b))
+        tensor.copy_((primitives.erfinv(levels) * scale + mean).clamp(a, b))
     return tensor
 
 
 def eye_(tensor: Tensor) -> Tensor:
+    """Fills a matrix with the identity."""
     require_tensors("eye_", tensor)
     if tensor.ndim != 2:
         raise ValueError(f"eye_: expected a matrix, got {tensor._type}")
@@ -149,10 +155,12 @@ def _uniform_with_std(weight: Tensor, std: float, generator: Generator | None) -
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Uniform numbers with the variance gain ** 2 * 2 / (fan_in + fan_out)."""
     return _uniform_with_std(tensor, _xavier_std("xavier_uniform_", tensor, gain), generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Normal numbers with the variance gain ** 2 * 2 / (fan_in + fan_out)."""
     return normal_(tensor, 0.0, _xavier_std("xavier_normal_", tensor, gain), generator)
 
 

@@ -45,6 +45,7 @@ class Module:
     else:
 
         def forward(self, *args, **kwargs):
+            """Override it. Calling the module runs this, with the hooks."""
             raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -157,14 +158,17 @@ class Module:
         self.__dict__[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Registers a parameter under `name`."""
         self._register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Keeps a tensor that is not trained. A persistent one is in `state_dict`."""
         self._register("_buffers", name, tensor, Tensor)
         if not persistent:
             self._transient_buffers.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Registers a submodule under `name`."""
         self._register("_modules", name, module, Module)
 
     register_module = add_module
@@ -192,10 +196,12 @@ class Module:
         return module
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
         parameter: Parameter = self._find(target, Parameter)
         return parameter
 
     def get_buffer(self, target: str) -> Tensor | None:
+        """The buffer at a dotted path."""
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         if name not in owner._buffers:
@@ -223,31 +229,39 @@ class Module:
                     yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """`children`, with their names."""
         return _listed(self._members("_modules", "", False), True)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """`parameters`, with their dotted paths."""
         return _listed(self._members("_parameters", prefix, recurse), remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """`buffers`, with their dotted paths."""
         return _listed(self._members("_buffers", prefix, recurse), remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """Itself and all modules below it, each once."""
         return (each for _, each in self.named_modules(remove_duplicate=remove_duplicate))
 
     def children(self) -> Iterator[Module]:
+        """Its direct submodules."""
         return (each for _, each in self.named_children())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Its parameters, by default with those of submodules, each once."""
         return (each for _, each in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Its buffers, by default with those of submodules."""
         return (each for _, each in self.named_buffers(recurse=recurse))
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls a function on every submodule, and then on this one."""
         for child in self.children():
             child.apply(fn)
         fn(self)
@@ -256,6 +270,7 @@ class Module:
     # State
 
     def train(self, mode: bool = True) -> Self:
+        """Sets `training` on itself and all submodules."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode must be a bool, got {mode!r}")
         self.training = mode
@@ -264,14 +279,17 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """train(False)."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws all its parameters."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the `.grad` of its parameters."""
         for parameter in self.parameters():
             clear_grad(parameter, set_to_none)
 
@@ -307,21 +325,27 @@ class Module:
         return self._apply(lambda each: each.type(dst_type))
 
     def cpu(self) -> Self:
+        """Moves its tensors to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: creation.Device | int = None) -> Self:
+        """Moves its tensors to a GPU."""
         return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
 
     def half(self) -> Self:
+        """Converts its floats to float16."""
         return self.to(dtypes.float16)
 
     def bfloat16(self) -> Self:
+        """Converts its floats to bfloat16."""
         return self.to(dtypes.bfloat16)
 
     def float(self) -> Self:
+        """Converts its floats to float32."""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """Converts its floats to float64."""
         return self.to(dtypes.float64)
 
     # Saving
@@ -331,6 +355,7 @@ class Module:
         raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
 
     def set_extra_state(self, state: Any) -> None:
+        """Override it to take back what `get_extra_state` gave."""
         raise RuntimeError(f"{type(self).__name__} does not define set_extra_state")
 
     def _saved_tensors(self) -> dict[str, Tensor]:
@@ -365,6 +390,7 @@ class Module:
     # Printing
 
     def extra_repr(self) -> str:
+        """Override it to show options in `repr`."""
         return ""
 
     def _children_repr(self) -> list[str]:

@@ -11,6 +11,7 @@ from aotgrad.frontend.tensor import Tensor
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """All their elements in one vector."""
     return shapes.cat([each.reshape(-1) for each in parameters])
 
 
@@ -44,5 +45,6 @@ def pad_sequence(
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Iterable[int], batch_first: bool = False) -> list[Tensor]:
+    """The inverse of `pad_sequence`."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
     return [row[: int(length)].clone() for row, length in zip(rows, lengths, strict=True)]

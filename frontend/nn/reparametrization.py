@@ -123,8 +123,10 @@ def spectral_norm(
 
 
 def remove_weight_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    """Undoes `weight_norm`, and keeps the present weight."""
     return _freeze(module, name, _WeightNorm)
 
 
 def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    """Undoes `spectral_norm`, and keeps the present weight."""
     return _freeze(module, name, _SpectralNorm)

@@ -20,6 +20,7 @@ class PackedSequence(NamedTuple):
     unsorted_indices: Tensor | None = None
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """`Tensor.to`, for its data."""
         return self._replace(data=self.data.to(*args, **kwargs))
 
 
@@ -45,6 +46,7 @@ def repacked(padded: Tensor, like: PackedSequence) -> PackedSequence:
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
+    """A `PackedSequence` from a padded batch and its lengths."""
     padded, counts = input.transpose(0, 1) if batch_first else input, creation.as_tensor(lengths, dtypes.int64)
     if counts.shape != padded.shape[1:2] or not len(counts) or counts.min() < 1 or counts.max() > len(padded):
         raise RuntimeError(f"pack_padded_sequence: the lengths {counts.tolist()} do not fit {input._type}")
@@ -66,4 +68,5 @@ def pad_packed_sequence(
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """A `PackedSequence` from a list of sequences."""
     return pack_padded_sequence(pad_sequence(sequences), list(map(len, sequences)), enforce_sorted=enforce_sorted)

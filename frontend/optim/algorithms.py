@@ -25,6 +25,8 @@ def _track_square(square: Tensor, grad: Tensor, keep: float | Tensor) -> Any:
 
 
 class SGD(Stepper):
+    """Gradient descent, with optional momentum and weight decay."""
+
     def __init__(
         self,
         params: Parameters,
@@ -68,6 +70,8 @@ class SGD(Stepper):
 
 
 class Adam(Stepper):
+    """Steps by the running mean of the gradient over the root of that of its square."""
+
     def __init__(
         self,
         params: Parameters,
@@ -139,6 +143,8 @@ class AdamW(Adam):
 
 
 class RMSprop(Stepper):
+    """Divides each step by the root of the running mean of the squared gradient."""
+
     def __init__(
         self,
         params: Parameters,
@@ -175,6 +181,8 @@ class RMSprop(Stepper):
 
 
 class Adagrad(Stepper):
+    """Divides each step by the root of all squared gradients so far."""
+
     def __init__(
         self,
         params: Parameters,
@@ -216,6 +224,8 @@ class Adagrad(Stepper):
 
 
 class Adadelta(Stepper):
+    """Scales each step by the ratio of recent steps to recent gradients."""
+
     def __init__(
         self,
         params: Parameters,

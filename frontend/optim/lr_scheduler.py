@@ -75,18 +75,22 @@ class LRScheduler:
         self._first_step()
 
     def get_lr(self) -> list[float]:
+        """Override it: the next rate of each group."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
 
     def get_last_lr(self) -> list[float]:
+        """The rate that it last gave each group."""
         return self._last_lr
 
     def step(self, epoch: None = None) -> None:
+        """Moves on by one, and sets the optimizer's rates."""
         _reject_epoch(epoch)
         self._step_count += 1
         self.last_epoch += 1
         self._set_rates(self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
+        """Its progress and options, without the optimizer."""
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

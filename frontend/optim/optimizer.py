@@ -67,6 +67,7 @@ class Optimizer:
             warnings.warn("a parameter group lists a parameter twice, so each step updates it twice", stacklevel=5)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the `.grad` of its parameters."""
         for group in self.param_groups:
             for parameter in group["params"]:
                 clear_grad(parameter, set_to_none)
@@ -104,6 +105,7 @@ class Optimizer:
         self.state = state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates each parameter that has a `.grad`. A `closure` computes those first."""
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
     def __setstate__(self, state: dict[str, Any]) -> None:

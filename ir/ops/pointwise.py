@@ -36,6 +36,7 @@ def define(
     arity: int = 1,
     result: dtypes.dtype | None = None,
     cost: int = 1,
+    doc: str | None = None,
     **derivative: Callable[..., Any],
 ) -> Pointwise:
     def meta(op: Op, *types: TensorType) -> TensorType:
@@ -46,7 +47,7 @@ def define(
             raise NotImplementedError(f"{op}: not defined for {first.dtype._name} tensors, got {first}")
         return TensorType(result or first.dtype, broadcast_shapes(name, (first.shape, last.shape)))
 
-    return Pointwise(name, ("x", "y")[:arity], meta, evaluate, derivative, cost=cost)
+    return Pointwise(name, ("x", "y")[:arity], meta, evaluate, derivative, cost=cost, doc=doc)
 
 
 def flat(g: Any) -> Any:
@@ -142,18 +143,34 @@ ceil = define("ceil", FLOATS, np.ceil, x=flat)
 trunc: Pointwise = define("trunc", FLOATS, np.trunc, x=flat)
 round = define("round", FLOATS, np.rint, x=flat)
 
-sqrt = define("sqrt", FLOATS, np.sqrt, cost=5, x=lambda g, out: g / (2 * out))
-rsqrt = define("rsqrt", FLOATS, lambda x: 1 / np.sqrt(x), cost=9, x=lambda g, out: -0.5 * g * (out * out * out))
+sqrt = define("sqrt", FLOATS, np.sqrt, cost=5, x=lambda g, out: g / (2 * out), doc="The square root.")
+rsqrt = define(
+    "rsqrt", FLOATS, lambda x: 1 / np.sqrt(x), cost=9, x=lambda g, out: -0.5 * g * (out * out * out), doc="1 / sqrt(x)."
+)
 reciprocal = define("reciprocal", FLOATS, np.reciprocal, cost=4, x=lambda g, out: -g * (out * out))
-exp = define("exp", FLOATS, np.exp, cost=16, x=lambda g, out: g * out)
-expm1 = define("expm1", FLOATS, np.expm1, cost=20, x=lambda g, out: g * (out + 1))
-log: Pointwise = define("log", FLOATS, np.log, cost=25, x=lambda g, x: g / x)
-log1p = define("log1p", FLOATS, np.log1p, cost=30, x=lambda g, x: g / (x + 1))
-tanh = define("tanh", FLOATS, np.tanh, cost=22, x=lambda g, out: g * (1 - out * out))
-sigmoid = define("sigmoid", FLOATS, lambda x: 1 / (1 + np.exp(-x)), cost=22, x=lambda g, out: g * (1 - out) * out)
-erf = define("erf", FLOATS, from_scipy("erf"), cost=40, x=lambda g, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * g)
-sin: Pointwise = define("sin", FLOATS, np.sin, cost=25, x=lambda g, x: g * cos(x))
-cos: Pointwise = define("cos", FLOATS, np.cos, cost=25, x=lambda g, x: g * -sin(x))
+exp = define("exp", FLOATS, np.exp, cost=16, x=lambda g, out: g * out, doc="e to the power x.")
+expm1 = define("expm1", FLOATS, np.expm1, cost=20, x=lambda g, out: g * (out + 1), doc="exp(x) - 1, accurate near 0.")
+log: Pointwise = define("log", FLOATS, np.log, cost=25, x=lambda g, x: g / x, doc="The natural logarithm.")
+log1p = define("log1p", FLOATS, np.log1p, cost=30, x=lambda g, x: g / (x + 1), doc="log(1 + x), accurate near 0.")
+tanh = define("tanh", FLOATS, np.tanh, cost=22, x=lambda g, out: g * (1 - out * out), doc="The hyperbolic tangent.")
+sigmoid = define(
+    "sigmoid",
+    FLOATS,
+    lambda x: 1 / (1 + np.exp(-x)),
+    cost=22,
+    x=lambda g, out: g * (1 - out) * out,
+    doc="1 / (1 + exp(-x)).",
+)
+erf = define(
+    "erf",
+    FLOATS,
+    from_scipy("erf"),
+    cost=40,
+    x=lambda g, x: 2 / math.sqrt(math.pi) * exp(-(x * x)) * g,
+    doc="The error function.",
+)
+sin: Pointwise = define("sin", FLOATS, np.sin, cost=25, x=lambda g, x: g * cos(x), doc="The sine of radians.")
+cos: Pointwise = define("cos", FLOATS, np.cos, cost=25, x=lambda g, x: g * -sin(x), doc="The cosine of radians.")
 
 eq: Pointwise = define("eq", ANY, np.equal, arity=2, result=dtypes.bool)
 ne = define("ne", ANY, np.not_equal, arity=2, result=dtypes.bool)

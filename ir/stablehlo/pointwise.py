@@ -6,21 +6,21 @@ import operator
 from functools import partial
 
 from aotgrad.ir import ops
+from aotgrad.ir.op import OPS
 from aotgrad.ir.ops.pointwise import SCRAMBLE_ROUNDS, truncated_in
 from aotgrad.ir.stablehlo.builder import Type, Value, alike, apply
 from aotgrad.ir.stablehlo.table import LOWERINGS, lowers
 from aotgrad.runtime import dtypes
 from aotgrad.runtime.dtypes import Kind
 
-NAMES = {
-    ops.add: "add", ops.sub: "subtract", ops.mul: "multiply", ops.div: "divide", ops.neg: "negate",
-    ops.maximum: "maximum", ops.minimum: "minimum", ops.floor: "floor", ops.ceil: "ceil",
-    ops.round: "round_nearest_even", ops.sqrt: "sqrt", ops.rsqrt: "rsqrt", ops.exp: "exponential",
-    ops.expm1: "exponential_minus_one", ops.log: "log", ops.log1p: "log_plus_one", ops.tanh: "tanh",
-    ops.sigmoid: "logistic", ops.sin: "sine", ops.cos: "cosine", ops.atan2: "atan2", ops.bitwise_and: "and",
-    ops.bitwise_or: "or", ops.bitwise_xor: "xor", ops.bitwise_not: "not",
+_USUAL_NAMES = "add atan2 cbrt ceil floor log maximum minimum rsqrt sqrt tan tanh".split()
+NAMES = {OPS[name]: name for name in _USUAL_NAMES if name in OPS} | {
+    ops.sub: "subtract", ops.mul: "multiply", ops.div: "divide", ops.neg: "negate", ops.round: "round_nearest_even",
+    ops.exp: "exponential", ops.expm1: "exponential_minus_one", ops.log1p: "log_plus_one", ops.sigmoid: "logistic",
+    ops.sin: "sine", ops.cos: "cosine", ops.bitwise_and: "and", ops.bitwise_or: "or", ops.bitwise_xor: "xor",
+    ops.bitwise_not: "not",
 }  # fmt: skip
-"""Of the ops that StableHLO has as they are."""
+"""Of the ops that StableHLO has as they are. A new primitive that goes by the same name there is found by itself."""
 
 LOWERINGS.update({op: partial(apply, name) for op, name in NAMES.items()})
 LOWERINGS.update({ops.eq: Value.eq, ops.ne: Value.ne, ops.lt: operator.lt, ops.le: operator.le})

@@ -67,17 +67,21 @@ class State(Mapping[str, Array]):
         self._instance.method("state_reset")()
 
     def save(self, path: str | os.PathLike[str], part: str | None = None) -> None:
+        """Writes one part, or everything, as a safetensors file."""
         self._instance.method("state_save", _TEXT, _TEXT)(_c_text(part), _c_text(path))
 
     def load(self, path: str | os.PathLike[str], part: str | None = None) -> None:
+        """Reads one part, or everything, from a safetensors file."""
         self._instance.method("state_load", _TEXT, _TEXT)(_c_text(part), _c_text(path))
 
     def to_bytes(self, part: str | None = None) -> bytes:
+        """What `save` would write."""
         save, size = self._instance.method("state_save_buffer", _TEXT, POINTER, _COUNT, POINTER), _COUNT()
         save(_c_text(part), None, 0, ctypes.byref(size))
         save(_c_text(part), buffer := ctypes.create_string_buffer(size.value), size, ctypes.byref(size))
         return buffer.raw
 
     def load_bytes(self, content: bytes, part: str | None = None) -> None:
+        """`load`, from a file's content."""
         whole = memoryview(content).tobytes()
         self._instance.method("state_load_buffer", _TEXT, _TEXT, _COUNT)(_c_text(part), whole, len(whole))

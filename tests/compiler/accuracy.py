@@ -12,6 +12,7 @@ from scipy import special
 
 import aotgrad
 from aotgrad.ir import ops
+from aotgrad.ir.op import OPS
 
 FLOATS = [np.float32, np.float64]
 COUNT = 8000
@@ -210,10 +211,10 @@ class Subject(NamedTuple):
 LGAMMA = precisely(rough_lgamma, lambda x: mpmath.loggamma(x).real)
 DIGAMMA = precisely(special.digamma, mpmath.digamma)
 NOT_NEGATIVE, NEGATIVE = thinned(gamma_range, lambda x: ~(x < 0)), thinned(gamma_range, lambda x: x < 0)
-NUMPY_NAMES = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos sinh cosh tanh".split()
+FROM_NUMPY = [op for op in OPS.values() if getattr(op, "doc", None) and isinstance(op.evaluate, np.ufunc)]
 
 SUBJECTS = {
-    **{name: Subject(getattr(ops, name), getattr(np, name)) for name in NUMPY_NAMES},
+    **{op.name: Subject(op, op.evaluate) for op in FROM_NUMPY},  # some get better points below
     "rsqrt": Subject(ops.rsqrt, lambda x: 1 / np.sqrt(x)),
     "pow": Subject(ops.pow, np.power, power_arguments),
     "pow by a constant": Subject(small_powers, exact_small_powers),

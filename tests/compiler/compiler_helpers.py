@@ -70,6 +70,9 @@ def assert_prints_as(graph, expected):
 
 def assert_identical(actual, expected):
     """Equal, down to the signs of zeros."""
+    assert actual.dtype == expected.dtype
+    if actual.dtype.name == "bfloat16":  # in which NumPy 2.0's assertions take NaN for a mismatch
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     np.testing.assert_array_equal(actual, expected, strict=True)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]), "signs differ")

@@ -60,6 +60,7 @@ class OpCase:
     """(library, *args, **kwargs), for what is not simply a call of `name`."""
     reads_values: bool = False
     """Whether Python needs a tensor's value, so that capture must refuse."""
+    in_pytorch: bool = True
 
     def __str__(self):
         return self.name

@@ -73,7 +73,7 @@ def last_place(dtype, values):
     return aotgrad.finfo(getattr(aotgrad, dtype)).eps * np.abs(values[np.isfinite(values)]).max(initial=1)
 
 
-@pytest.mark.parametrize(("case", "dtype"), SLICE)
+@pytest.mark.parametrize(("case", "dtype"), [each for each in SLICE if each.values[0].in_pytorch])
 def test_rows_against_pytorch(case, dtype):
     """In 16 bits, a result is PyTorch's, or about as near as PyTorch's to the one in float32."""
     torch = pytest.importorskip("torch")

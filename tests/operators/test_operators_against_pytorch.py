@@ -20,7 +20,7 @@ def layout(result):
     return [step for size, step in zip(result.shape, result.stride(), strict=True) if size > 1]
 
 
-@cases()
+@cases(lambda case: case.in_pytorch)
 def test_values_dtypes_and_strides(case):
     for dtype in case.dtypes:
         for sample in case.samples(dtype):
@@ -29,7 +29,7 @@ def test_values_dtypes_and_strides(case):
             assert list(map(layout, ours)) == list(map(layout, theirs)), described(sample, dtype)
 
 
-@cases(is_differentiable)
+@cases(lambda case: case.in_pytorch and is_differentiable(case))
 def test_gradients(case):
     def results(library, sample, dtype):
         given = arguments(library, sample, dtype, requires_grad=True)
@@ -41,7 +41,7 @@ def test_gradients(case):
             assert_close(results(aotgrad, sample, dtype), results(torch, sample, dtype), described(sample, dtype))
 
 
-@cases(lambda case: case.errors or case.refuses)
+@cases(lambda case: case.in_pytorch and (case.errors or case.refuses))
 def test_pytorch_raises_what_the_row_says(case):
     for error, sample in case.errors:
         with pytest.raises(error):

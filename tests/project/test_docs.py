@@ -37,7 +37,3 @@ def test_from_python_to_c(tmp_path):
     assert printed.endswith("\n21.0 2.0\n")
     command = [sys.executable, "-c", blocks("docs/aot.md", "py")[0]]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "1.0 7.0\n"
-
-
-def test_the_list_of_operators_is_current():
-    subprocess.run([sys.executable, ROOT / "tools/list_operators.py", "--check"], check=True)

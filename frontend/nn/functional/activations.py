@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aotgrad.frontend import dispatch
-from aotgrad.frontend.functions import elementwise, random, reductions, shapes
+from aotgrad.frontend.functions import elementwise, primitives, random, reductions, shapes
 from aotgrad.frontend.functions.binding import function, require_tensors, rounded_once
 from aotgrad.frontend.functions.conversion import contiguous
 from aotgrad.frontend.functions.creation import DType, positions
@@ -33,11 +33,13 @@ def _activate(op: str, x: Tensor, inplace: bool, compute: Callable[[Tensor], Ten
 
 
 def relu(input: Tensor, inplace: bool = False) -> Any:
+    """max(x, 0)."""
     require_tensors("relu", input)
     return input.relu_() if inplace else elementwise.relu(input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x above 0, and negative_slope * x below."""
     return _activate("leaky_relu", input, inplace, lambda x: where(x > 0, x, x * negative_slope))
 
 
@@ -56,26 +58,31 @@ def _exponential_below_zero(x: Tensor, alpha: float, rate: float = 1.0) -> Tenso
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above 0, and alpha * (exp(x) - 1) below."""
     return _activate("elu", input, inplace, lambda x: _exponential_below_zero(x, alpha))
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above 0, and alpha * (exp(x / alpha) - 1) below."""
     if alpha == 0:
         raise RuntimeError("celu: alpha cannot be 0")
     return _activate("celu", input, inplace, lambda x: _exponential_below_zero(x, alpha, 1 / alpha))
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     return _activate("selu", input, inplace, lambda x: _exponential_below_zero(x, _SELU_ALPHA) * _SELU_SCALE)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """x * sigmoid(x)."""
     return _activate("silu", input, inplace, lambda x: x * ops.sigmoid(x))
 
 
 @function
 @rounded_once
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, and x where beta * x is above `threshold`."""
     scaled = floats("softplus", input) * beta
     is_linear = scaled > threshold
     return where(is_linear, input, ops.log1p(ops.exp(where(is_linear, 0, scaled))) / beta)
@@ -84,6 +91,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 @function
 @rounded_once
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x times the normal distribution function of x, or with `approximate="tanh"` a cheaper form."""
     x = floats("gelu", input)
     if approximate == "none":
         return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
@@ -100,6 +108,7 @@ def _clipped(x: Tensor, low: float, high: float) -> Tensor:
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """clamp(x, min_val, max_val)."""
     require_tensors("hardtanh", input)
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
@@ -111,6 +120,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """clamp(x, 0, 6)."""
     return hardtanh(input, 0, 6, inplace)
 
 
@@ -121,41 +131,50 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """clamp(x / 6 + 1 / 2, 0, 1)."""
     return _activate("hardsigmoid", input, inplace, _hardsigmoid)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x * hardsigmoid(x)."""
     return _activate("hardswish", input, inplace, lambda x: x * ((_clipped(x, -3, 3) + 3) / 6))
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x * tanh(softplus(x))."""
     return _activate("mish", input, inplace, lambda x: x * ops.tanh(softplus(x)))
 
 
 @rounded_once
 def softsign(input: Tensor) -> Tensor:
+    """x / (1 + abs(x))."""
     return input / (elementwise.abs(input) + 1)
 
 
 @rounded_once
 def tanhshrink(input: Tensor) -> Tensor:
-    return input - elementwise.tanh(input)
+    """x - tanh(x)."""
+    return input - primitives.tanh(input)
 
 
 @function
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """0 within `lambd` of zero, and x elsewhere."""
     return where(ops.abs(floats("hardshrink", input)) <= lambd, 0, input)
 
 
 @function
 @rounded_once
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Moves x towards 0 by at most `lambd`."""
     if not 0 <= lambd < math.inf:
         raise RuntimeError(f"softshrink: lambd must be finite and not negative, got {lambd}")
     return where(ops.abs(floats("softshrink", input)) <= lambd, 0, input - ops.sign(input.detach()) * lambd)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x above `threshold`, and `value` elsewhere."""
+
     def replaced(x: Tensor) -> Tensor:
         return where(x <= converted(threshold, x.dtype), fitted("threshold", value, x.dtype), x)
 
@@ -165,18 +184,22 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 def relu_(input: Tensor) -> Any:
+    """`relu`, in place."""
     return relu(input, inplace=True)
 
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu`, in place."""
     return leaky_relu(input, negative_slope, inplace=True)
 
 
 def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu`, in place."""
     return elu(input, alpha, inplace=True)
 
 
 def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh`, in place."""
     return hardtanh(input, min_val, max_val, inplace=True)
 
 
@@ -190,6 +213,7 @@ def log_probabilities(logits: Tensor) -> tuple[Tensor, Tensor]:
 @function
 @rounded_once
 def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(x)), without overflow."""
     return contiguous(log_probabilities(floats("logsigmoid", input))[0])
 
 
@@ -213,14 +237,17 @@ def _dim_of_classes(op: str, x: Tensor, dim: int | None) -> int:
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+    """exp(input), scaled so that it sums to 1 along `dim`."""
     return reductions.softmax(input, _dim_of_classes("softmax", input, dim), dtype)
 
 
 def softmin(input: Tensor, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+    """softmax(-input, dim)."""
     return reductions.softmax(elementwise.neg(input), _dim_of_classes("softmin", input, dim), dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+    """log(softmax(input, dim)), without overflow."""
     return reductions.log_softmax(input, _dim_of_classes("log_softmax", input, dim), dtype)
 
 
@@ -250,6 +277,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, own_di
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zeroes each element with the probability `p`, and scales the rest by 1 / (1 - p)."""
     require_tensors("dropout", input)
     return _dropped("dropout", input, p, training, inplace)
 
@@ -271,6 +299,7 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 
 
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of volumes."""
     require_tensors("dropout3d", input)
     if not input.ndim:
         raise RuntimeError(f"dropout3d: expected a channel dimension, got {input._type}")

@@ -139,6 +139,7 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
+    """Slides filters (out, in / groups, width) over an input (batch, in, length)."""
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -152,6 +153,7 @@ def conv2d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
+    """Slides filters (out, in / groups, height, width) over images (batch, in, height, width)."""
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -166,6 +168,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
+    """The transpose of `conv1d`. The filters are (in, out / groups, width)."""
     return _convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -180,6 +183,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
+    """The transpose of `conv2d`. The filters are (in, out / groups, height, width)."""
     return _convolve_transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 

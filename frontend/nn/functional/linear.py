@@ -33,6 +33,7 @@ def _biased(op: str, product: Tensor, bias: Tensor | None) -> Tensor:
 @function
 @rounded_once
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias."""
     require_tensors("linear", input, weight)
     if weight.ndim not in (1, 2) or input._type.shape[-1:] != weight._type.shape[-1:]:
         raise RuntimeError(f"linear: the input {input._type} does not fit the weight {weight._type}")
@@ -41,6 +42,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 @rounded_once
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input1 @ weight[k] @ input2 + bias[k], for each output k."""
     require_tensors("bilinear", input1, input2, weight)
     left, right, shape = (each._type.shape for each in (input1, input2, weight))
     if len(shape) != 3 or left[:-1] != right[:-1] or left[-1:] + right[-1:] != shape[1:]:

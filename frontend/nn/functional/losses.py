@@ -61,6 +61,7 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
+    """The squared error."""
     reject_old_reduction("mse_loss", size_average, reduce)
     return _averaged("mse_loss", elementwise.square(_errors("mse_loss", input, target)), reduction, weight)
 
@@ -74,6 +75,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
+    """The absolute error."""
     reject_old_reduction("l1_loss", size_average, reduce)
     return _averaged("l1_loss", ops.abs(_errors("l1_loss", input, target)), reduction, weight)
 
@@ -93,6 +95,7 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
+    """The absolute error less beta / 2, rounded off to a parabola within `beta`."""
     reject_old_reduction("smooth_l1_loss", size_average, reduce)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
@@ -104,6 +107,7 @@ def smooth_l1_loss(
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
+    """Half the squared error up to `delta`, and linear beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
     losses = _huber(_errors("huber_loss", input, target), delta)
@@ -179,6 +183,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(input), without overflow."""
     op = "binary_cross_entropy_with_logits"
     reject_old_reduction(op, size_average, reduce)
     _require_one_shape(op, input, target)
@@ -284,6 +289,7 @@ def nll_loss(
     reduce: None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """Minus the log-probability that `input` gives each target class."""
     reject_old_reduction("nll_loss", size_average, reduce)
     require_tensors("nll_loss", target)
     return _labelled_loss("nll_loss", floats("nll_loss", input), target, weight, ignore_index, reduction, 0.0)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from aotgrad.frontend.functions import reductions
 from aotgrad.frontend.functions.binding import require_tensors, rounded_once
-from aotgrad.frontend.functions.elementwise import clamp, eq, minimum, ne, sqrt, where
+from aotgrad.frontend.functions.elementwise import clamp, eq, minimum, ne, where
+from aotgrad.frontend.functions.primitives import sqrt
 from aotgrad.frontend.nn.functional.activations import log_probabilities
 from aotgrad.frontend.nn.functional.arguments import floats, reject_old_reduction
 from aotgrad.frontend.nn.functional.losses import reduced
@@ -51,6 +52,7 @@ def triplet_margin_loss(
     reduce: None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """max(distance to the positive - distance to the negative + margin, 0)."""
     op = "triplet_margin_loss"
     reject_old_reduction(op, size_average, reduce)
     if margin <= 0:
@@ -89,6 +91,7 @@ def cosine_embedding_loss(
     reduce: None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """1 - cosine where the target is 1, and max(cosine - margin, 0) where it is -1."""
     op = "cosine_embedding_loss"
     reject_old_reduction(op, size_average, reduce)
     _require_one_rank(op, input1, input2)
@@ -105,6 +108,7 @@ def cosine_embedding_loss(
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: None = None, reduce: None = None, reduction: str = "mean"
 ) -> Tensor:
+    """log(1 + exp(-target * input))."""
     op = "soft_margin_loss"
     reject_old_reduction(op, size_average, reduce)
     require_tensors(op, target)

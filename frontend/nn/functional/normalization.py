@@ -69,6 +69,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Gives the last dimensions mean 0 and variance 1, then scales and shifts."""
     dims = _last_dims("layer_norm", floats("layer_norm", input), normalized_shape, weight, bias)
     return _affine(_standardized(input, dims, eps), weight, bias)
 
@@ -78,6 +79,7 @@ def layer_norm(
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
+    """Divides the last dimensions by their root mean square, then scales."""
     dims = _last_dims("rms_norm", floats("rms_norm", input), normalized_shape, weight)
     eps = float(input.dtype._limits.eps) if eps is None else eps
     result = input * ops.rsqrt(reductions.mean(input * input, dims, True) + eps)
@@ -102,6 +104,7 @@ def _per_channel(op: str, x: Tensor, *vectors: Tensor | None) -> list[Any]:
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
+    """Gives each group of an example's channels mean 0 and variance 1, then scales and shifts."""
     affine = _per_channel("group_norm", floats("group_norm", input), weight, bias)
     batch, channels, *rest = input.shape
     if num_groups < 1 or channels % num_groups:
@@ -198,12 +201,14 @@ def instance_norm(
 @function
 @rounded_once
 def normalize(input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12) -> Tensor:
+    """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
     require_tensors("normalize", input)
     return input / elementwise.clamp(reductions.norm(input, p, dim, True), min=eps)
 
 
 @rounded_once
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`."""
     require_tensors("cosine_similarity", x1, x2)
     if eps < 0:
         raise RuntimeError(f"cosine_similarity: eps must not be negative, got {eps}")
@@ -221,5 +226,6 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 @rounded_once
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of x1 - x2 + eps along the last dimension."""
     require_tensors("pairwise_distance", x1, x2)
     return reductions.norm(x1 - x2 + eps, p, -1, keepdim)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aotgrad.frontend.functions import creation, elementwise
+from aotgrad.frontend.functions import creation, primitives
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn.functional import activations
 from aotgrad.frontend.nn.functional.arguments import reject_options
@@ -14,26 +14,36 @@ from aotgrad.frontend.tensor import Tensor
 
 
 class Tanh(Module):
+    """`functional.tanh` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return elementwise.tanh(input)
+        return primitives.tanh(input)
 
 
 class Sigmoid(Module):
+    """`functional.sigmoid` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return elementwise.sigmoid(input)
+        return primitives.sigmoid(input)
 
 
 class LogSigmoid(Module):
+    """`functional.logsigmoid` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.logsigmoid(input)
 
 
 class Softsign(Module):
+    """`functional.softsign` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.softsign(input)
 
 
 class Tanhshrink(Module):
+    """`functional.tanhshrink` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.tanhshrink(input)
 
@@ -50,41 +60,57 @@ class _MaybeInPlace(Module):
 
 
 class ReLU(_MaybeInPlace):
+    """`functional.relu` as a module."""
+
     def forward(self, input: Tensor) -> Any:
         return activations.relu(input, self.inplace)
 
 
 class SiLU(_MaybeInPlace):
+    """`functional.silu` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.silu(input, self.inplace)
 
 
 class SELU(_MaybeInPlace):
+    """`functional.selu` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.selu(input, self.inplace)
 
 
 class ReLU6(_MaybeInPlace):
+    """`functional.relu6` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.relu6(input, self.inplace)
 
 
 class Mish(_MaybeInPlace):
+    """`functional.mish` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.mish(input, self.inplace)
 
 
 class Hardsigmoid(_MaybeInPlace):
+    """`functional.hardsigmoid` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_MaybeInPlace):
+    """`functional.hardswish` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.hardswish(input, self.inplace)
 
 
 class Hardtanh(_MaybeInPlace):
+    """`functional.hardtanh` as a module."""
+
     _options = ("min_val", "max_val")
 
     def __init__(
@@ -107,6 +133,8 @@ class Hardtanh(_MaybeInPlace):
 
 
 class LeakyReLU(_MaybeInPlace):
+    """`functional.leaky_relu` as a module."""
+
     _options = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -126,16 +154,22 @@ class _Exponential(_MaybeInPlace):
 
 
 class ELU(_Exponential):
+    """`functional.elu` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.elu(input, self.alpha, self.inplace)
 
 
 class CELU(_Exponential):
+    """`functional.celu` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.celu(input, self.alpha, self.inplace)
 
 
 class Threshold(_MaybeInPlace):
+    """`functional.threshold` as a module."""
+
     _options = ("threshold", "value")
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
@@ -158,6 +192,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Sets the slopes to `init`."""
         constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -177,16 +212,22 @@ class _Shrink(Module):
 
 
 class Softshrink(_Shrink):
+    """`functional.softshrink` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.softshrink(input, self.lambd)
 
 
 class Hardshrink(_Shrink):
+    """`functional.hardshrink` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.hardshrink(input, self.lambd)
 
 
 class GELU(Module):
+    """`functional.gelu` as a module."""
+
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
         self.approximate = approximate
@@ -199,6 +240,8 @@ class GELU(Module):
 
 
 class Softplus(Module):
+    """`functional.softplus` as a module."""
+
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
         self.beta = beta
@@ -212,6 +255,8 @@ class Softplus(Module):
 
 
 class GLU(Module):
+    """`functional.glu` as a module."""
+
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
         self.dim = dim
@@ -233,15 +278,21 @@ class _AlongDim(Module):
 
 
 class Softmax(_AlongDim):
+    """`functional.softmax` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
+    """`functional.log_softmax` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.log_softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
+    """`functional.softmin` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.softmin(input, self.dim)

@@ -27,6 +27,8 @@ def _as_penalty(name: str, mask: Tensor, dtype: dtypes.dtype) -> Any:
 
 
 class MultiheadAttention(Module):
+    """Attention in several heads, with its projections. Returns the output and the weights."""
+
     def __init__(
         self,
         embed_dim: int,

@@ -43,6 +43,7 @@ class _Ordered(Module):
         self._modules = {str(position): module for position, module in enumerate(modules)}
 
     def insert(self, index: int, module: Module) -> Self:
+        """As for a list."""
         if not -len(self) <= index <= len(self):
             raise IndexError(f"insert: index {index} is out of range for {len(self)} modules")
         *others, added = self.append(module)
@@ -50,16 +51,19 @@ class _Ordered(Module):
         return self
 
     def pop(self, key: int | slice) -> Any:
+        """As for a list."""
         popped = self[key]
         del self[key]
         return popped
 
     def append(self, module: Module) -> Self:
+        """As for a list."""
         # A slice of a Sequential keeps its names, so the next number may be taken.
         self.add_module(next(str(n) for n in itertools.count(len(self)) if str(n) not in self._modules), module)
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:
+        """As for a list."""
         for module in list(modules):
             self.append(module)
         return self
@@ -156,22 +160,29 @@ class _Keyed(Module):
         return key in self._entries()
 
     def keys(self) -> KeysView[str]:
+        """As for a dict."""
         return self._entries().keys()
 
     def values(self) -> ValuesView[Any]:
+        """As for a dict."""
         return self._entries().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """As for a dict."""
         return self._entries().items()
 
     def pop(self, key: str) -> Any:
+        """As for a dict."""
         return self._entries().pop(key)
 
     def clear(self) -> None:
+        """As for a dict."""
         self._entries().clear()
 
 
 class ModuleDict(_Keyed):
+    """A dict whose values are registered as submodules."""
+
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
         self.update(modules or ())
@@ -183,6 +194,7 @@ class ModuleDict(_Keyed):
         self.add_module(key, module)
 
     def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """As for a dict."""
         for key, module in _pairs(modules):
             self[key] = module
 
@@ -203,15 +215,19 @@ class ParameterDict(_Keyed):
     extra_repr = _parameters_repr
 
     def copy(self) -> ParameterDict:
+        """As for a dict."""
         return ParameterDict(OrderedDict(self._entries()))
 
     def popitem(self) -> tuple[str, Any]:
+        """As for a dict."""
         return self._parameters.popitem()
 
     def get(self, key: str, default: Any = None) -> Any:
+        """As for a dict."""
         return self._parameters.get(key, default)
 
     def setdefault(self, key: str, default: Tensor | None = None) -> Any:
+        """As for a dict."""
         if key not in self:
             self[key] = default
         return self[key]
@@ -251,10 +267,12 @@ class ParameterList(Module):
         return self.extend(values)
 
     def append(self, value: Tensor | None) -> Self:
+        """As for a list."""
         self.register_parameter(str(len(self)), _as_parameter(value))
         return self
 
     def extend(self, values: Iterable[Tensor | None]) -> Self:
+        """As for a list."""
         if isinstance(values, Tensor):
             raise TypeError("ParameterList: expected an iterable of tensors, not a single tensor")
         for value in list(values):

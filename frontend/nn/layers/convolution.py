@@ -60,6 +60,7 @@ class _Filters(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws new weights."""
         fan_in = math.prod(self.weight.shape[1:])
         bound = 1 / math.sqrt(fan_in) if fan_in else 0
         init.uniform_(self.weight, -bound, bound)
@@ -139,16 +140,24 @@ class _TransposedConvolution(_Filters):
 
 
 class Conv1d(_Convolution):
+    """`functional.conv1d`, with its weights."""
+
     _rank, _function = 1, staticmethod(convolution.conv1d)
 
 
 class Conv2d(_Convolution):
+    """`functional.conv2d`, with its weights."""
+
     _rank, _function = 2, staticmethod(convolution.conv2d)
 
 
 class ConvTranspose1d(_TransposedConvolution):
+    """`functional.conv_transpose1d`, with its weights."""
+
     _rank, _function = 1, staticmethod(convolution.conv_transpose1d)
 
 
 class ConvTranspose2d(_TransposedConvolution):
+    """`functional.conv_transpose2d`, with its weights."""
+
     _rank, _function = 2, staticmethod(convolution.conv_transpose2d)

@@ -20,20 +20,28 @@ class _Dropout(Module):
 
 
 class Dropout(_Dropout):
+    """`functional.dropout`, until `eval()`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_Dropout):
+    """`functional.dropout1d`, until `eval()`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_Dropout):
+    """`functional.dropout2d`, until `eval()`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(_Dropout):
+    """`functional.dropout3d`, until `eval()`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return activations.dropout3d(input, self.p, self.training, self.inplace)

@@ -11,6 +11,8 @@ from aotgrad.frontend.tensor import Tensor
 
 
 class Upsample(Module):
+    """`functional.interpolate` as a module."""
+
     def __init__(
         self,
         size: Ints | None = None,

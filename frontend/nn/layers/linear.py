@@ -22,6 +22,8 @@ def _draw_within_fan(fan_in: int, weight: Tensor, bias: Tensor | None) -> None:
 
 
 class Linear(Module):
+    """`functional.linear`, with its weights."""
+
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Device = None, dtype: DType = None
     ) -> None:
@@ -33,6 +35,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws new weights."""
         _draw_within_fan(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -43,6 +46,8 @@ class Linear(Module):
 
 
 class Bilinear(Module):
+    """`functional.bilinear`, with its weights."""
+
     def __init__(
         self,
         in1_features: int,
@@ -61,6 +66,7 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws new weights."""
         _draw_within_fan(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
@@ -122,6 +128,7 @@ class Embedding(Module):
         return cls(rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, embeddings, freeze)
 
     def reset_parameters(self) -> None:
+        """Draws new weights."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])

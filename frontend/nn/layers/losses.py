@@ -16,16 +16,22 @@ class _Loss(Module):
 
 
 class MSELoss(_Loss):
+    """`functional.mse_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return losses.mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(_Loss):
+    """`functional.l1_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return losses.l1_loss(input, target, reduction=self.reduction)
 
 
 class SmoothL1Loss(_Loss):
+    """`functional.smooth_l1_loss` as a module."""
+
     def __init__(
         self, size_average: None = None, reduce: None = None, reduction: str = "mean", beta: float = 1.0
     ) -> None:
@@ -37,6 +43,8 @@ class SmoothL1Loss(_Loss):
 
 
 class HuberLoss(_Loss):
+    """`functional.huber_loss` as a module."""
+
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.delta = delta
@@ -46,6 +54,8 @@ class HuberLoss(_Loss):
 
 
 class KLDivLoss(_Loss):
+    """`functional.kl_div` as a module."""
+
     def __init__(
         self, size_average: None = None, reduce: None = None, reduction: str = "mean", log_target: bool = False
     ) -> None:
@@ -57,6 +67,8 @@ class KLDivLoss(_Loss):
 
 
 class GaussianNLLLoss(_Loss):
+    """`functional.gaussian_nll_loss` as a module."""
+
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
         self.full = full
@@ -67,6 +79,8 @@ class GaussianNLLLoss(_Loss):
 
 
 class PoissonNLLLoss(_Loss):
+    """`functional.poisson_nll_loss` as a module."""
+
     def __init__(
         self,
         log_input: bool = True,
@@ -88,6 +102,8 @@ class PoissonNLLLoss(_Loss):
 
 
 class SoftMarginLoss(_Loss):
+    """`functional.soft_margin_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return margins.soft_margin_loss(input, target, reduction=self.reduction)
 
@@ -101,16 +117,22 @@ class _MarginLoss(_Loss):
 
 
 class MarginRankingLoss(_MarginLoss):
+    """`functional.margin_ranking_loss` as a module."""
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return margins.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class CosineEmbeddingLoss(_MarginLoss):
+    """`functional.cosine_embedding_loss` as a module."""
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return margins.cosine_embedding_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class HingeEmbeddingLoss(_MarginLoss):
+    """`functional.hinge_embedding_loss` as a module."""
+
     def __init__(
         self, margin: float = 1.0, size_average: None = None, reduce: None = None, reduction: str = "mean"
     ) -> None:
@@ -121,6 +143,8 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class TripletMarginLoss(_MarginLoss):
+    """`functional.triplet_margin_loss` as a module."""
+
     def __init__(
         self,
         margin: float = 1.0,
@@ -153,11 +177,15 @@ class _WeightedLoss(_Loss):
 
 
 class BCELoss(_WeightedLoss):
+    """`functional.binary_cross_entropy` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return losses.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
+    """`functional.binary_cross_entropy_with_logits` as a module."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -176,6 +204,8 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class NLLLoss(_WeightedLoss):
+    """`functional.nll_loss` as a module."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -192,6 +222,8 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
+    """`functional.cross_entropy` as a module."""
+
     def __init__(
         self,
         weight: Tensor | None = None,

@@ -28,6 +28,7 @@ class _Affine(Module):
         self.register_parameter("bias", Parameter(creation.zeros_like(ones)) if affine and bias else None)
 
     def reset_parameters(self) -> None:
+        """Sets the weight to 1 and the bias to 0."""
         if self.weight is not None:
             init.ones_(self.weight)
         if self.bias is not None:
@@ -35,6 +36,8 @@ class _Affine(Module):
 
 
 class LayerNorm(_Affine):
+    """`functional.layer_norm`, with its weights."""
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -57,6 +60,8 @@ class LayerNorm(_Affine):
 
 
 class RMSNorm(_Affine):
+    """`functional.rms_norm`, with its weights."""
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -78,6 +83,8 @@ class RMSNorm(_Affine):
 
 
 class GroupNorm(_Affine):
+    """`functional.group_norm`, with its weights."""
+
     def __init__(
         self,
         num_groups: int,
@@ -136,6 +143,7 @@ class _ByChannel(_Affine):
             self.register_buffer(name, start if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
+        """Forgets the batches so far."""
         if self.track_running_stats:
             init.zeros_(self.running_mean)
             init.ones_(self.running_var)
@@ -172,14 +180,20 @@ class _BatchNorm(_ByChannel):
 
 
 class BatchNorm1d(_BatchNorm):
+    """`functional.batch_norm` for (batch, channels) or sequences, with its weights and running statistics."""
+
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """`functional.batch_norm` for images, with its weights and running statistics."""
+
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """`functional.batch_norm` for volumes, with its weights and running statistics."""
+
     _ranks = (5,)
 
 
@@ -211,18 +225,26 @@ class _InstanceNorm(_ByChannel):
 
 
 class InstanceNorm1d(_InstanceNorm):
+    """`functional.instance_norm` for sequences."""
+
     _ranks = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
+    """`functional.instance_norm` for images."""
+
     _ranks = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
+    """`functional.instance_norm` for volumes."""
+
     _ranks = (4, 5)
 
 
 class PairwiseDistance(Module):
+    """`functional.pairwise_distance` as a module."""
+
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
         self.norm = p
@@ -234,6 +256,8 @@ class PairwiseDistance(Module):
 
 
 class CosineSimilarity(Module):
+    """`functional.cosine_similarity` as a module."""
+
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
         self.dim = dim

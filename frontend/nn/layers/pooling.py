@@ -45,16 +45,22 @@ class _MaxPool(_Pool):
 
 
 class MaxPool1d(_MaxPool):
+    """`functional.max_pool1d` as a module."""
+
     def forward(self, input: Tensor) -> Any:
         return pooling.max_pool1d(input, *self._windows(), self.dilation, self.ceil_mode, self.return_indices)
 
 
 class MaxPool2d(_MaxPool):
+    """`functional.max_pool2d` as a module."""
+
     def forward(self, input: Tensor) -> Any:
         return pooling.max_pool2d(input, *self._windows(), self.dilation, self.ceil_mode, self.return_indices)
 
 
 class AvgPool1d(_Pool):
+    """`functional.avg_pool1d` as a module."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -72,6 +78,8 @@ class AvgPool1d(_Pool):
 
 
 class AvgPool2d(_Pool):
+    """`functional.avg_pool2d` as a module."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -101,11 +109,15 @@ class _AdaptivePool(Module):
 
 
 class AdaptiveAvgPool1d(_AdaptivePool):
+    """`functional.adaptive_avg_pool1d` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return pooling.adaptive_avg_pool1d(input, self.output_size)
 
 
 class AdaptiveAvgPool2d(_AdaptivePool):
+    """`functional.adaptive_avg_pool2d` as a module."""
+
     def forward(self, input: Tensor) -> Tensor:
         return pooling.adaptive_avg_pool2d(input, self.output_size)
 
@@ -117,10 +129,14 @@ class _AdaptiveMaxPool(_AdaptivePool):
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """`functional.adaptive_max_pool1d` as a module."""
+
     def forward(self, input: Tensor) -> Any:
         return pooling.adaptive_max_pool1d(input, self.output_size, self.return_indices)
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """`functional.adaptive_max_pool2d` as a module."""
+
     def forward(self, input: Tensor) -> Any:
         return pooling.adaptive_max_pool2d(input, self.output_size, self.return_indices)

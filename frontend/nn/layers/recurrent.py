@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from aotgrad.frontend.control import scan
-from aotgrad.frontend.functions import creation, elementwise, shapes
+from aotgrad.frontend.functions import creation, elementwise, primitives, shapes
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn import init
@@ -38,7 +38,7 @@ def _gru(given: Tensor, recalled: Tensor, state: State) -> State:
 _UPDATES: dict[str, Update] = {
     "LSTM": _lstm,
     "GRU": _gru,
-    "RNN_TANH": lambda given, recalled, _: (elementwise.tanh(given + recalled),),
+    "RNN_TANH": lambda given, recalled, _: (primitives.tanh(given + recalled),),
     "RNN_RELU": lambda given, recalled, _: (elementwise.relu(given + recalled),),
 }
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
@@ -114,6 +114,7 @@ class _Recurrent(Module):
                 self.register_parameter(name + suffix, Parameter(creation.empty(size, device=device, dtype=dtype)))
 
     def reset_parameters(self) -> None:
+        """Draws new weights."""
         bound = 1 / math.sqrt(self.hidden_size)
         for each in self.parameters():
             init.uniform_(each, -bound, bound)
@@ -151,6 +152,8 @@ class _Recurrent(Module):
 
 
 class RNNCellBase(_Recurrent):
+    """What `RNNCell`, `LSTMCell` and `GRUCell` share."""
+
     def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool, device: Device, dtype: DType) -> None:
         super().__init__(mode, input_size, hidden_size, bias)
         self._add_weights("", input_size, 0, device, dtype)
@@ -167,6 +170,8 @@ class RNNCellBase(_Recurrent):
 
 
 class RNNCell(RNNCellBase):
+    """One step of an Elman layer."""
+
     _DEFAULTS: ClassVar = {"bias": True, "nonlinearity": "tanh"}
 
     def __init__(
@@ -183,6 +188,8 @@ class RNNCell(RNNCellBase):
 
 
 class LSTMCell(RNNCellBase):
+    """One step of long short-term memory. Returns (h, c)."""
+
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType = None
     ) -> None:
@@ -190,6 +197,8 @@ class LSTMCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
+    """One step of a gated recurrent unit."""
+
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType = None
     ) -> None:
@@ -197,6 +206,8 @@ class GRUCell(RNNCellBase):
 
 
 class RNNBase(_Recurrent):
+    """What `RNN`, `LSTM` and `GRU` share."""
+
     _DEFAULTS: ClassVar = {
         "proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False,
     }  # fmt: skip
@@ -268,6 +279,8 @@ class RNNBase(_Recurrent):
 
 
 class RNN(RNNBase):
+    """Elman layers, with tanh or ReLU, over a sequence. Returns the outputs and the last state."""
+
     def __init__(
         self,
         input_size: int,
@@ -282,10 +295,14 @@ class RNN(RNNBase):
 
 
 class LSTM(RNNBase):
+    """Layers of long short-term memory over a sequence. Returns the outputs and the last (h, c)."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
 
 
 class GRU(RNNBase):
+    """Layers of gated recurrent units over a sequence. Returns the outputs and the last state."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("GRU", *args, **kwargs)

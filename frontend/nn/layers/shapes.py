@@ -13,6 +13,8 @@ from aotgrad.frontend.tensor import Tensor
 
 
 class Flatten(Module):
+    """Merges dimensions: by default all but the batch."""
+
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
         self.start_dim = start_dim
@@ -26,6 +28,8 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
+    """Splits one dimension into several."""
+
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         if not isinstance(unflattened_size, tuple | list) or not all(isinstance(x, int) for x in unflattened_size):
             raise TypeError(f"Unflatten: expected a tuple of integers, got {unflattened_size!r}")
@@ -41,6 +45,8 @@ class Unflatten(Module):
 
 
 class PixelShuffle(Module):
+    """`functional.pixel_shuffle` as a module."""
+
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
         self.upscale_factor = upscale_factor
@@ -53,6 +59,8 @@ class PixelShuffle(Module):
 
 
 class PixelUnshuffle(Module):
+    """`functional.pixel_unshuffle` as a module."""
+
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
         self.downscale_factor = downscale_factor
@@ -100,46 +108,66 @@ class _ConstantPad(_Pad):
 
 
 class ConstantPad1d(_ConstantPad):
+    """Pads the last dimension with `value`."""
+
     _dimensions = 1
 
 
 class ConstantPad2d(_ConstantPad):
+    """Pads the last two dimensions with `value`."""
+
     _dimensions = 2
 
 
 class ZeroPad1d(_Pad):
+    """Pads the last dimension with zeros."""
+
     _dimensions = 1
 
 
 class ZeroPad2d(_Pad):
+    """Pads the last two dimensions with zeros."""
+
     _dimensions = 2
 
 
 class ReflectionPad1d(_Pad):
+    """Pads the last dimension with its mirror image."""
+
     _mode = "reflect"
     _dimensions = 1
 
 
 class ReflectionPad2d(_Pad):
+    """Pads the last two dimensions with their mirror image."""
+
     _mode = "reflect"
     _dimensions = 2
 
 
 class ReplicationPad1d(_Pad):
+    """Pads the last dimension by repeating its ends."""
+
     _mode = "replicate"
     _dimensions = 1
 
 
 class ReplicationPad2d(_Pad):
+    """Pads the last two dimensions by repeating their edges."""
+
     _mode = "replicate"
     _dimensions = 2
 
 
 class CircularPad1d(_Pad):
+    """Pads the last dimension by wrapping around."""
+
     _mode = "circular"
     _dimensions = 1
 
 
 class CircularPad2d(_Pad):
+    """Pads the last two dimensions by wrapping around."""
+
     _mode = "circular"
     _dimensions = 2

@@ -83,6 +83,8 @@ def _attending(
 
 
 class TransformerEncoderLayer(_Layer):
+    """Self-attention and a feed-forward net, each a residual with a norm."""
+
     _attentions = ("self_attn",)
 
     def forward(
@@ -98,6 +100,8 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
+    """Self-attention, attention to the memory and a feed-forward net, each a residual with a norm."""
+
     _attentions = ("self_attn", "multihead_attn")
 
     def forward(
@@ -182,6 +186,8 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
+    """An encoder for the source, and a decoder that attends to it."""
+
     def __init__(
         self,
         d_model: int = 512,
