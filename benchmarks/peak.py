@@ -9,7 +9,7 @@ from runners import REFERENCE, RUNNERS
 from workloads import WORKLOADS
 
 import aotgrad
-from aotgrad.codegen import jit
+from aotgrad.codegen import loader
 from aotgrad.codegen.function import Function
 from aotgrad.codegen.target import Optimized, host
 from aotgrad.codegen.values import F32
@@ -29,7 +29,7 @@ def peak_flops() -> float:
             each.set(each.get().times_plus(factor, factor))
     total = sum((each.get() for each in chains), factor)
     f.return_(sum((total.lane(lane) for lane in range(lanes)), f.parameters[0]))
-    library = jit.load_object(Optimized(module, host()).object_code(), ["spin"], {})
+    library = loader.load_object(Optimized(module, host()).object_code(), ["spin"], {})
     spin, seconds = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(library["spin"]), []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(TRIES):

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import hashlib
 import os
+import secrets
 import stat
-import tempfile
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 
 from aotgrad import codegen, ir, runtime
 
@@ -25,6 +28,7 @@ _CHECKSUM_BYTES = 32
 # Listing the folder takes a while, so a process does it at its first write, and whenever it has filled this share.
 _SHARE_BETWEEN_TRIMS = 1 / 16
 _written_since_trim: dict[Path, int] = {}
+_warned_of: set[Path] = set()
 
 
 def folder() -> Path | None:
@@ -45,7 +49,8 @@ def limit_bytes() -> int:
 
 @cache
 def _compiler_digest() -> bytes:
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+    # NumPy folds constants, and some code knows the layout of Python's objects.
+    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__} {sys.version_info[:2]}{sys.abiflags}".encode())
     for package in (codegen, ir, runtime):
         for source in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(source.read_bytes())
@@ -56,41 +61,73 @@ def fetch(key: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns, or returned for this key before."""
     if (home := folder()) is None:
         return make()
-    name = hashlib.sha256(_compiler_digest() + key.encode()).hexdigest()
-    path, limit = home / (name + _SUFFIX), limit_bytes()
-    content = _read(path)
+    name, limit, content = hashlib.sha256(_compiler_digest() + key.encode()).hexdigest() + _SUFFIX, limit_bytes(), None
+    with suppress(OSError), _opened(home) as place:
+        content = _read(place, name)
     if content is None:
         content = make()
         with suppress(OSError):
-            _write(path, content, limit)
+            home.mkdir(0o700, parents=True, exist_ok=True)
+            with _opened(home) as place:
+                _write(place, name, content)
+            _note_growth(home, len(content), limit)
     return content
 
 
-def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + content).digest()
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user and root can change it. What is in the cache gets run."""
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _read(path: Path) -> bytes | None:
+@contextmanager
+def _opened(home: Path) -> Iterator[int]:
+    """A descriptor, so that the folder which is checked is the one which is used."""
+    place = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_uid not in (os.geteuid(), 0):  # it is about to be run
-                return None
-            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+        if not _is_private(os.fstat(place)):
+            if home not in _warned_of:
+                _warned_of.add(home)
+                advice = "Make it yours alone with `chmod go-w`, or set AOTGRAD_CACHE_DIR."
+                warnings.warn(f"The cache is off, since other users can write to {home}. {advice}", stacklevel=1)
+            raise PermissionError
+        yield place
+    finally:
+        os.close(place)
+
+
+def _open_in(place: int, name: str, flags: int) -> int:
+    """It follows no link, and waits for no pipe."""
+    return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=place)
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _read(place: int, name: str) -> bytes | None:
+    with open(name, "rb", opener=partial(_open_in, place)) as file:
+        status = os.fstat(file.fileno())
+        if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+            return None
+        checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+        with suppress(OSError):
+            os.utime(file.fileno())  # the entries that were used last stay
+    return content if checksum == _checksum(name, content) else None
+
+
+def _write(place: int, name: str, content: bytes) -> None:
+    unfinished = f"partial{secrets.token_hex(8)}{_SUFFIX}"  # if we die, it ages out like any entry
+    try:
+        with open(unfinished, "xb", opener=partial(_open_in, place)) as file:
+            file.write(_checksum(name, content) + content)
+        os.replace(unfinished, name, src_dir_fd=place, dst_dir_fd=place)
     except OSError:
-        return None
-    with suppress(OSError):
-        os.utime(path)  # the entries that were used last stay
-    return content if checksum == _checksum(path, content) else None
+        os.unlink(unfinished, dir_fd=place)
+        raise
 
 
-def _write(path: Path, content: bytes, limit: int) -> None:
-    home = path.parent
-    home.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial", home)  # if we die, it ages out like any entry
-    with open(descriptor, "wb") as file:
-        file.write(_checksum(path, content) + content)
-    os.replace(partial, path)
-    _written_since_trim[home] = written = _written_since_trim.get(home, limit) + len(content)
+def _note_growth(home: Path, size: int, limit: int) -> None:
+    _written_since_trim[home] = written = _written_since_trim.get(home, limit) + size
     if written >= limit * _SHARE_BETWEEN_TRIMS:
         _written_since_trim[home] = 0
         _trim(home, int(limit * (1 - _SHARE_BETWEEN_TRIMS)))

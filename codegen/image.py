@@ -19,8 +19,7 @@ from aotgrad.ir.identity import Identity
 from aotgrad.ir.loops import plan_kernels
 from aotgrad.ir.passes import optimize
 from aotgrad.ir.sizes import Size, Symbol
-from aotgrad.runtime import dtypes
-from aotgrad.runtime.collector import collector_paused
+from aotgrad.runtime import dtypes, signals
 
 ENTRY_POINT = "program"
 
@@ -35,7 +34,6 @@ class Image(NamedTuple):
     literals: list[dtypes.Array]
 
 
-@collector_paused()
 def image_of(graph: Graph, target: Target, symbols: Sequence[Symbol], stopwatch: Stopwatch | None = None) -> Image:
     identity, stopwatch = Identity(graph), stopwatch or Stopwatch()
     key = f"{target} {[(each.key, each.bounds) for each in symbols]}\n{identity.text}"
@@ -58,7 +56,7 @@ def image_of(graph: Graph, target: Target, symbols: Sequence[Symbol], stopwatch:
 def assembled(program: Program, stopwatch: Stopwatch) -> Image:
     """Without the cache."""
     plan, module = program.plan, ll.Module(program.plan.name)
-    program.define(module, ENTRY_POINT, "exported")
+    signals.interruptibly(program.define, module, ENTRY_POINT, "exported")
     stopwatch.lap("write LLVM IR")
     code = Optimized(module, program.target).object_code()
     stopwatch.lap("LLVM")
@@ -72,9 +70,9 @@ def _compiled(
     """A line of JSON, and then the code."""
     stopwatch.was_cached = False
     stopwatch.lap("disk cache")
-    optimized = optimize(graph)
+    optimized = signals.interruptibly(optimize, graph)
     stopwatch.lap("optimize")
-    plan = plan_kernels(optimized)
+    plan = signals.interruptibly(plan_kernels, optimized)
     stopwatch.lap("plan kernels")
     image = assembled(Program(plan, target, symbols), stopwatch)
     literals = {id(literal.array): number for literal, number in identity.literals.items()}

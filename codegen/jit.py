@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import operator
 import os
 import threading
@@ -11,15 +10,15 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import llvmlite.ir as ll
 import numpy as np
 
 from aotgrad.codegen import gemm, pool, python_entry, python_objects
 from aotgrad.codegen.cache import fetch
 from aotgrad.codegen.image import ENTRY_POINT, Image, image_of
+from aotgrad.codegen.loader import Library, load_object
 from aotgrad.codegen.program import Context
 from aotgrad.codegen.target import Optimized, Target, host
 from aotgrad.ir import sizes
@@ -29,27 +28,15 @@ from aotgrad.ir.substitution import SIZES_REMEMBERED, symbols_in
 from aotgrad.ir.types import TensorType
 from aotgrad.runtime import allocator, dtypes, threads
 from aotgrad.runtime.dtypes import Array
+from aotgrad.runtime.locks import COMPILING, exclusively
 
 # A program that touches less memory than this is over before another thread could use the GIL.
 _SMALL_PROGRAM_BYTES = 1 << 16
-_library_numbers = itertools.count()
+_resident: list[Library] = []
+"""Programs call into these, and pool threads may still be inside while the interpreter shuts down."""
 
 
-@cache
-def _engine() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(host().machine(), use_jit_link=True)
-
-
-def load_object(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> llvm.ResourceTracker:
-    """The code stays loaded for as long as the result is referenced."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for name in exports:
-        builder.export_symbol(name)
-    for name, address in imports.items():
-        builder.import_symbol(name, address)
-    return builder.link(_engine(), f"library{next(_library_numbers)}")
-
-
+@exclusively(COMPILING)
 def _load_runtime(
     define: Callable[[ll.Module], None], target: Target, exports: Sequence[str], imports: Mapping[str, int]
 ) -> dict[str, int]:
@@ -58,9 +45,8 @@ def _load_runtime(
         define(module)
         return Optimized(module, target).object_code()
 
-    library = load_object(fetch(f"{target} {exports}", compiled), exports, imports)
-    library.detach()  # pool threads may still be inside it while the interpreter shuts down
-    return {name: library[name] for name in exports}
+    _resident.append(load_object(fetch(f"{target} {exports}", compiled), exports, imports))
+    return dict(_resident[-1].addresses)
 
 
 @cache
@@ -109,12 +95,25 @@ class _Pool:
             symbols = _pool_symbols()
             self.address = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(symbols[pool.CREATE])(count) or 0
             destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(symbols[pool.DESTROY])
-            weakref.finalize(self, threads.unless_forked(destroy), self.address).atexit = False
+            weakref.finalize(self, destroy, self.address).atexit = False
 
 
 @cache
 def _shared_pool() -> _Pool:
     return _Pool(threads.get_num_threads())
+
+
+class _Context(np.ndarray[Any, Any]):
+    """A call's context, which keeps alive what it points to, even if its thread lets go of that meanwhile."""
+
+    points_to: object
+
+
+def _new_context(workspace_bytes: int, shared: _Pool | None) -> Array:
+    workspace, context = allocator.aligned_bytes(workspace_bytes), np.zeros(Context.SIZES, np.int64).view(_Context)
+    context[Context.POOL], context[Context.WORKSPACE] = shared.address if shared else 0, workspace.ctypes.data
+    context.points_to = workspace, shared
+    return context
 
 
 class _CallerState(threading.local):
@@ -124,9 +123,9 @@ class _CallerState(threading.local):
     """A context, the bytes of its workspace, and its pool. They are one attribute because each is slow to read."""
 
     def prepare(self, workspace_bytes: int, shared: _Pool | None) -> Array:
-        self._workspace = allocator.aligned_bytes(max(workspace_bytes, self.lent[1]))
-        context = _new_context(self._workspace, shared)
-        self.lent = context, len(self._workspace), shared
+        room = max(workspace_bytes, self.lent[1])
+        context = _new_context(room, shared)
+        self.lent = context, room, shared
         return context
 
 
@@ -182,22 +181,16 @@ class Shortcut(NamedTuple):
     literals: Sequence[Array]
 
 
-def _new_context(workspace: Array, shared: _Pool | None) -> Array:
-    context = np.zeros(Context.SIZES, np.int64)
-    context[Context.POOL], context[Context.WORKSPACE] = shared.address if shared else 0, workspace.ctypes.data
-    return context
-
-
 @cache
-def _shared_under_the_gil(scratch_bytes: int) -> tuple[Array, Array]:
-    """A context and its workspace. Programs that hold the GIL never run at once, so they need none for each thread."""
-    workspace = allocator.aligned_bytes(_SMALL_PROGRAM_BYTES + scratch_bytes)
-    return _new_context(workspace, None), workspace
+def _shared_under_the_gil(scratch_bytes: int) -> Array:
+    """A context. Programs that hold the GIL never run at once, so they need none for each thread."""
+    return _new_context(_SMALL_PROGRAM_BYTES + scratch_bytes, None)
 
 
 class Executable:
     """Native code for a graph. The caller vouches for the layouts of the arrays, and for the values of `symbols`."""
 
+    @exclusively(COMPILING)
     def __init__(
         self,
         graph: Graph,
@@ -254,7 +247,7 @@ class Executable:
         """For a program of fixed sizes, which `__call__` may take longer to start than it takes to run."""
         if self._symbols or (launch := self._fixed) is None:
             return None
-        shared = _shared_under_the_gil(self._scratch_bytes)[0] if launch.holds_gil else None
+        shared = _shared_under_the_gil(self._scratch_bytes) if launch.holds_gil else None
         context = partial(self._context, launch) if shared is None else shared
         return Shortcut(self._call, launch.descriptor, context, launch.allocators, self._literals)
 
@@ -267,9 +260,8 @@ class Executable:
     def __call__(self, *inputs: Array, values: Sequence[int] = ()) -> list[Array]:
         launch = self._fixed or self._launches.get(self._key_of(values)) or self._new_launch(values)
         outputs = [allocate() for allocate in launch.allocators]
-        context = self._context(launch)
-        if values:
-            context = np.array([*context.tolist(), *values], np.int64)
+        lent = self._context(launch)
+        context = np.array([*lent.tolist(), *values], np.int64) if values else lent
         status = self._call(launch.descriptor, context, *inputs, *outputs, *self._literals)
         if status == python_entry.OVERLAP:
             self._require_disjoint(inputs)

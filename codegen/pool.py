@@ -30,6 +30,7 @@ class _Field(IntEnum):
     BUSY = 2
     STOPPING = 3
     SLEEPERS = 4
+    PROCESS = 5
     KERNEL = 16
     ARGUMENTS = 17
     UNCLAIMED = 18
@@ -38,6 +39,10 @@ class _Field(IntEnum):
     MUTEX = 48
     CONDITION = 64
     HANDLES = 80
+
+
+def _process(f: Function) -> Val:
+    return f.call("getpid", result=I32).to(I64)
 
 
 class _Pool:
@@ -56,6 +61,10 @@ class _Pool:
         self.pthread("mutex_lock", _Field.MUTEX)
         self.pthread("cond_broadcast", _Field.CONDITION)
         self.pthread("mutex_unlock", _Field.MUTEX)
+
+    def is_inherited(self) -> Val:
+        """A forked child has none of the threads, but it has the mutex as one of them left it."""
+        return self[_Field.PROCESS].load().ne(_process(self.f))
 
     def is_idle(self) -> Val:
         return (self[_Field.UNCLAIMED].atomic_load() <= 0) & self[_Field.STOPPING].atomic_load().eq(0)
@@ -108,6 +117,7 @@ def _define_create(module: ll.Module, target: Target, linkage: str, worker: Func
     (threads,) = f.parameters
     pool = _Pool(f, f.call("calloc", threads + int(_Field.HANDLES), 8, result=PTR), target)
     with f.if_(pool.address.ne(f.null)):
+        pool[_Field.PROCESS].store(_process(f))
         pool.pthread("mutex_init", _Field.MUTEX, f.null)
         pool.pthread("cond_init", _Field.CONDITION, f.null)
         with f.loop(1, threads, name="thread"):
@@ -121,7 +131,7 @@ def _define_create(module: ll.Module, target: Target, linkage: str, worker: Func
 def _define_destroy(module: ll.Module, target: Target, linkage: str) -> None:
     f = Function(module, DESTROY, VOID, linkage, pool=PTR)
     pool = _Pool(f, f.parameters[0], target)
-    with f.if_(pool.address.ne(f.null)):
+    with f.if_(pool.address.ne(f.null)), f.if_(~pool.is_inherited()):
         pool[_Field.STOPPING].atomic("xchg", 1)
         pool.wake_all()
         with f.loop(0, pool[_Field.STARTED].load(), name="thread") as thread:
@@ -149,7 +159,7 @@ def _define_run(module: ll.Module, target: Target, linkage: str) -> None:
     pool[_Field.BACK].store(parts)
     pool[_Field.UNFINISHED].store(parts)
     pool[_Field.UNCLAIMED].atomic("xchg", parts)
-    with f.if_(pool[_Field.SLEEPERS].atomic_load() > 0):
+    with f.if_(pool[_Field.SLEEPERS].atomic_load() > 0), f.if_(~pool.is_inherited()):
         pool.wake_all()
     front = f.variable(f.i64(0), "front")
     with f.while_(pool.claim, "work"):

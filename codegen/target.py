@@ -105,6 +105,8 @@ class Optimized:
         passes.add_simplify_cfg_pass()
         passes.add_loop_rotate_pass()
         passes.run(self._module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(2)))
+        llvm.NewPassManager._dispose(passes)  # its `close` finds an empty method of this name first, and so leaks
+        passes.detach()
 
     def llvm_text(self) -> str:
         return str(self._module)

@@ -11,26 +11,27 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, overload
 
 from aotgrad.codegen import jit
 from aotgrad.codegen.stopwatch import Stopwatch
-from aotgrad.frontend.capture import arrays, floats, recurring, stretch
+from aotgrad.frontend.capture import arrays, floats, stretch
 from aotgrad.frontend.capture.assumptions import assuming
 from aotgrad.frontend.capture.generality import Generality, SizeHistory
 from aotgrad.frontend.capture.history import History
 from aotgrad.frontend.capture.recorder import Recorder
 from aotgrad.frontend.capture.replay import Variant
-from aotgrad.frontend.capture.run import Arguments, definition_of, exclusively, guard_arguments, run_captured
+from aotgrad.frontend.capture.run import Arguments, definition_of, guard_arguments, run_captured
 from aotgrad.frontend.capture.script import Guards, Miss, MustRerun, Replay
+from aotgrad.frontend.capture.turns import Turns
 from aotgrad.frontend.errors import CaptureError, capture_error, quoted_line, raising_line, users_line
 from aotgrad.frontend.inspection import stages
 from aotgrad.frontend.inspection.call import InspectedCall
 from aotgrad.frontend.modes import current, inspecting
 from aotgrad.frontend.nn.module import Module
 from aotgrad.runtime import threads
-from aotgrad.runtime.collector import collector_paused
+from aotgrad.runtime.locks import CAPTURING, exclusively
 
 if TYPE_CHECKING:
     from aotgrad.frontend.inspection.explanation import Explanation
@@ -51,7 +52,7 @@ class CompiledFunction:
     __slots__ = (
         "__dict__", "__weakref__", "_dynamic", "_floats", "_fullgraph", "_general", "_history", "_latest",
         "_limit_reached", "_pause", "_recapture_causes", "_refusal", "_refusals", "_replays", "_reruns", "_sizes",
-        "_varying",
+        "_turns", "_varying",
     )  # fmt: skip
     __name__: str
     __wrapped__: Callable[..., Any]
@@ -79,6 +80,7 @@ class CompiledFunction:
         """The float arguments at the latest capture."""
         self._varying: set[int | str] = set()
         self._sizes = SizeHistory()
+        self._turns = Turns()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function goes by its name. A copy of anything else has its own weights, and so no variants."""
@@ -122,9 +124,8 @@ class CompiledFunction:
         except (MustRerun, jit.FailedCheck, jit.OverlappingInputs) as error:
             # Nothing has happened yet, and a re-run raises each error where eager does.
             self._history.note_rerun(self._because_of(error))
-        sizing = recurring.only_fixed_sizes() if self._dynamic is False else nullcontext()
-        with sizing, stretch.natively(self.__name__ if self._fullgraph else None):
-            return self.__wrapped__(*args, **kwargs)
+        rerun = stretch.Stretch(self.__name__ if self._fullgraph else None, self._dynamic is not False)
+        return self._turns.rerun(lambda: rerun.run(functools.partial(self.__wrapped__, *args, **kwargs)))
 
     def _because_of(self, error: Exception) -> str:
         """The reason for a re-run, with the line that it comes from or else with the call."""
@@ -139,14 +140,16 @@ class CompiledFunction:
 
     def _prefer(self, replay: Replay) -> None:
         """The most recently used comes first, but code for fixed sizes is faster, and stays ahead."""
-        if replay is not self._latest:
-            ordered = [replay, *(each for each in self._replays if each is not replay)]
-            self._replays, self._latest = sorted(ordered, key=self._general.__contains__), replay
+        while replay is not self._latest:
+            known = self._replays
+            ordered = sorted([replay, *(each for each in known if each is not replay)], key=self._general.__contains__)
+            if self._replays is known:  # or another thread has added one
+                self._replays, self._latest = ordered, replay
 
     def _further_replays(self, arguments: Arguments, tried: list[Replay], miss: Miss | None) -> Iterator[Replay]:
         """Those that other threads add in the meantime, and last a new one, unless the call has to be re-run."""
         while (reason := self._reason_not_to_capture(arguments, miss)) is None:
-            with exclusively():
+            with exclusively(CAPTURING):
                 added = [each for each in self._replays if each not in tried]
                 new = None if added else self._new_replay(arguments, miss)
             yield from [new] if new else added
@@ -168,24 +171,25 @@ class CompiledFunction:
             return self._refusal
         return None
 
-    @collector_paused()
     def _new_replay(self, arguments: Arguments, miss: Miss | None) -> Replay | None:
         recorders: list[Recorder] = []
         stopwatch = Stopwatch()
         try:
-            with ExitStack() as undo:
+            with self._turns.capturing() as is_safe, ExitStack() as undo:
+                if not is_safe:
+                    self._note_refusal(self._refusal)
+                    return None
                 (variant, replay), varying = self._capture_with_floats(arguments, recorders, undo, stopwatch)
                 undo.pop_all()
         except Exception as error:
             recorder = recorders[-1]
+            self._turns.changes_state |= recorder.changes_state
             if error is not recorder.refusal:  # the function's own
                 self._history.note_rerun(self._because_of(error))
                 return None
             if self._fullgraph and not recorder.is_excused:
                 raise
-            self._refusal, self._refusals = str(error), self._refusals + 1
-            self._history.note_rerun(self._refusal)
-            self._pause = min(2 ** min(self._refusals, 20) // 16, _LONGEST_PAUSE)
+            self._note_refusal(str(error))
             if not recorder.changes_state:  # else the guards describe the past
                 self._reruns = [(recorder.script.conditions(), self._refusal), *self._reruns[:7]]
             return None
@@ -196,6 +200,11 @@ class CompiledFunction:
         self._prefer(replay)
         self._refusals = 0
         return replay
+
+    def _note_refusal(self, reason: str) -> None:
+        self._refusal, self._refusals = reason, self._refusals + 1
+        self._history.note_rerun(reason)
+        self._pause = min(2 ** min(self._refusals, 20) // 16, _LONGEST_PAUSE)
 
     def _out_of_variants(self) -> str:
         if not self._limit_reached:
@@ -265,7 +274,7 @@ class CompiledFunction:
     def _inspected(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[InspectedCall]:
         """Capture as for the variant that serves these arguments, or that would be made. The block leaves no trace."""
         arguments, stopwatch = arrays.as_tensors(args, kwargs) or (args, kwargs), Stopwatch()
-        with stretch.suspended(), exclusively(), inspecting(), ExitStack() as undo:
+        with stretch.suspended(), exclusively(CAPTURING), inspecting(), ExitStack() as undo:
             serving = self._history.serving(*arguments)
             dynamic = self._dynamic if serving is None or serving.is_symbolic else False
             generality = Generality(dynamic, copy.deepcopy(self._sizes))

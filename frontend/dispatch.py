@@ -16,7 +16,7 @@ from aotgrad.frontend.tensor import Tensor, ViewOf, dense_strides_like, make_ten
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.op import Attrs, Op, Pointwise, View
 from aotgrad.ir.sizes import Shape
-from aotgrad.ir.types import TensorType, contiguous_strides, is_contiguous
+from aotgrad.ir.types import TensorType, contiguous_strides, is_contiguous, require_possible
 from aotgrad.runtime import allocator, devices, dtypes
 from aotgrad.runtime.devices import CPU, META
 from aotgrad.runtime.dtypes import Array
@@ -34,6 +34,7 @@ def apply(
     if recorder is not None:
         operands = [recorder.stand_in(each) for each in operands]
     type = op.meta(op, *[each._type for each in operands], **attrs)
+    require_possible(op.name, type)
     if isinstance(op, View):
         result = _view(op, operands[0], attrs, type)
     else:

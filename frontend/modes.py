@@ -65,7 +65,7 @@ process = _ProcessState()
 
 
 @functools.cache
-def _with_flags(modes: Modes, **flags: bool) -> Modes:
+def with_flags(modes: Modes, **flags: bool) -> Modes:
     return modes._replace(**flags)
 
 
@@ -79,7 +79,7 @@ class using:
 
     def __enter__(self) -> None:
         self._before = current.modes
-        current.modes = _with_flags(self._before, **self._flags)
+        current.modes = with_flags(self._before, **self._flags)
 
     def __exit__(self, *exception: object) -> None:
         current.modes = self._before
@@ -140,14 +140,14 @@ class _ModeBlock:
 
     def _switch(self) -> dict[str, bool]:
         before, flags = current.modes, self._flags()
-        current.modes = _with_flags(before, **flags)
+        current.modes = with_flags(before, **flags)
         return {name: getattr(before, name) for name in flags}
 
     def __enter__(self) -> None:
         current.outer_flags += (self._switch(),)
 
     def __exit__(self, *exception: object) -> None:
-        current.modes = _with_flags(current.modes, **current.outer_flags[-1])
+        current.modes = with_flags(current.modes, **current.outer_flags[-1])
         current.outer_flags = current.outer_flags[:-1]
 
     def __call__(self, function: F) -> F:
@@ -211,7 +211,7 @@ class _Setter(_ModeBlock):
 
     def _take_back(self) -> None:
         if self._before:
-            current.modes, self._before = _with_flags(current.modes, **self._before), {}
+            current.modes, self._before = with_flags(current.modes, **self._before), {}
 
     def __enter__(self) -> None:
         self._take_back()

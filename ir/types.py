@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,6 +12,9 @@ from typing import NamedTuple
 from aotgrad.ir import sizes
 from aotgrad.ir.sizes import Shape, Size
 from aotgrad.runtime import dtypes
+
+MAX_RANK = 64
+_MAX_BYTES = 2**63 - 1
 
 _Comparison = Callable[[Size, Size], bool]
 
@@ -29,6 +33,16 @@ class TensorType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype._short_name}{list(self.shape)}"
+
+
+def require_possible(op: str, result: TensorType) -> None:
+    """Compiled code might never store the tensor, but it would count its elements in 64 bits."""
+    dtype, shape = result
+    if len(shape) > MAX_RANK:
+        raise RuntimeError(f"{op}: a tensor can have at most {MAX_RANK} dimensions, got {len(shape)}")
+    count: Size = math.prod(shape)
+    if type(count) is int and count * dtype.itemsize > _MAX_BYTES:
+        raise RuntimeError(f"{op}: {result} is too large: its size in bytes overflows 64 bits")
 
 
 def contiguous_strides(shape: Shape) -> Shape:

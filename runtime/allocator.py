@@ -18,9 +18,17 @@ _RECYCLED_FROM_BYTES = 1 << 16
 _BLOCKS_KEPT = 4
 
 
+def _padded(count: int, element: str) -> Array:
+    """`count` bytes, and room to align them."""
+    try:
+        return np.empty(count + ALIGNMENT, element)
+    except (MemoryError, ValueError):  # the second is for more than addresses reach
+        raise MemoryError(f"cannot allocate {count:,} bytes for a compiled program") from None
+
+
 def aligned_bytes(count: int) -> Array:
     """Uninitialised bytes that start on a cache line."""
-    block = np.empty(count + ALIGNMENT, np.uint8)
+    block = _padded(count, "uint8")
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + count]
 
@@ -51,7 +59,7 @@ _IDLE_REFERENCES = _Block(np.empty(0), 0).references()
 
 def _new_block(size: int) -> _Block:
     # The void type marks a block whose tensor starts at its first aligned byte.
-    memory = np.empty(size + ALIGNMENT, "V1")
+    memory = _padded(size, "V1")
     return _Block(memory, -memory.ctypes.data % ALIGNMENT)
 
 
@@ -63,7 +71,7 @@ class Recycler:
         self._lock = threading.Lock()
 
     def take(self, size: int, shape: Sequence[int], element: np.dtype[Any], steps: Sequence[int]) -> Array:
-        # Never wait: after a fork the lock's holder may not exist.
+        # Never wait: after a fork or a Ctrl-C, the lock may stay held.
         if not self._lock.acquire(blocking=False):
             return np.ndarray(shape, element, *_new_block(size), steps)
         try:

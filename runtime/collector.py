@@ -8,10 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Each full pass of it walks every node of a graph, which would double the time of a long compilation."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # another thread may be about to end its pause, so leave the switch alone
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

@@ -14,7 +14,8 @@ import numpy as np
 from aotgrad.codegen.cuda.image import LAUNCH, VERDICT, image_of
 from aotgrad.codegen.cuda.kernels import kernel_name
 from aotgrad.codegen.cuda.launcher import BLAS_ERRORS, DRIVER_FUNCTIONS, Context
-from aotgrad.codegen.jit import FailedCheck, OverlappingInputs, load_object
+from aotgrad.codegen.jit import FailedCheck, OverlappingInputs
+from aotgrad.codegen.loader import load_object
 from aotgrad.ir import sizes
 from aotgrad.ir.graph import Graph
 from aotgrad.ir.grids.form import WIDEST_ACCESS

@@ -19,10 +19,10 @@ from aotgrad.frontend.aot.state import Labels, State, dotted
 from aotgrad.frontend.aot.traces import Definition, Trace, traces_of
 from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.reach import A_KEY
-from aotgrad.frontend.capture.run import exclusively
 from aotgrad.frontend.functions.creation import zeros_like
 from aotgrad.frontend.modes import Modes, using
 from aotgrad.frontend.tensor import Tensor
+from aotgrad.runtime.locks import CAPTURING, exclusively
 
 _LONGEST_VALUE = 60
 
@@ -32,7 +32,7 @@ def interface_of(
 ) -> Interface:
     """`variables` help to name the state. Python's own state is left as it was."""
     findings, state = Findings(), State()
-    with exclusively(), stretch.suspended(), using(**Modes()._asdict()), ExitStack() as undo:
+    with exclusively(CAPTURING), stretch.suspended(), using(**Modes()._asdict()), ExitStack() as undo:
 
         def capture(name: str) -> list[Trace]:
             return traces_of(name, entries[name], findings, undo)

@@ -8,7 +8,7 @@ from functools import partial
 from aotgrad.frontend.autograd import followers
 from aotgrad.frontend.autograd.tape import Edge, Node, edge_of, laid_out_like
 from aotgrad.frontend.capture.stretch import natively
-from aotgrad.frontend.modes import current, using
+from aotgrad.frontend.modes import current, using, with_flags
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir.autodiff import ReverseWalk, Step
 from aotgrad.ir.op import constant
@@ -93,15 +93,18 @@ def _walk(
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
     walk, release = ReverseWalk(seeds, targets, sinks), not (create_graph if retain_graph is None else retain_graph)
-    with using(grad=bool(create_graph)):
+    modes = current.modes
+    try:  # not `with`, whose `__exit__` a Ctrl-C can skip
+        current.modes = with_flags(modes, grad=bool(create_graph))
         if current.recorder is not None:
             with current.recorder.deriving([edge for edge, _ in seeds], targets, sinks):
                 return walk.run(release)
         join_streams()  # forward may have run on any of them
         if any(isinstance(step, Node) and step._is_native for step in walk.running):
-            with natively():
-                return walk.run(release)
+            return natively(partial(walk.run, release))
         return walk.run(release)
+    finally:
+        current.modes = modes
 
 
 def _listed(op: str, name: str, tensors: Tensors) -> list[Tensor]:

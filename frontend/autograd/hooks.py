@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -10,10 +9,9 @@ from typing import Any, Self
 from aotgrad.frontend.autograd.callbacks import call_back
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
+from aotgrad.runtime.locks import UPDATING
 
 Hook = Callable[..., Any]
-ACCUMULATING = threading.RLock()
-"""Held while adding to a `.grad`, which backward passes on several threads may share."""
 
 
 class HookList:
@@ -71,7 +69,7 @@ class GradientHooks:
             if replacement is not None:
                 grad = checked_replacement(hook, grad, replacement)
         if self.retainer is not None and (tensor := self.retainer()) is not None:
-            with ACCUMULATING:
+            with UPDATING:
                 kept = tensor._grad_here()
                 tensor.grad = ops.copy(grad) if kept is None else ops.add(kept, grad)
         return grad

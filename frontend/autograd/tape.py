@@ -7,14 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from aotgrad.frontend.autograd import anomaly
 from aotgrad.frontend.autograd.callbacks import call_back
-from aotgrad.frontend.autograd.hooks import (
-    ACCUMULATING,
-    GradientHooks,
-    Hook,
-    NodeHooks,
-    RemovableHandle,
-    run_node_hooks,
-)
+from aotgrad.frontend.autograd.hooks import GradientHooks, Hook, NodeHooks, RemovableHandle, run_node_hooks
 from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.errors import users_line, users_stack
 from aotgrad.frontend.modes import current, process, using
@@ -23,6 +16,7 @@ from aotgrad.ir import autodiff, ops
 from aotgrad.ir.op import Attrs, Op
 from aotgrad.ir.origin import Origin
 from aotgrad.ir.types import TensorType
+from aotgrad.runtime.locks import UPDATING
 from aotgrad.runtime.versions import UnsharedCounter, VersionCounter
 
 Edge = autodiff.Edge[Tensor]
@@ -177,7 +171,9 @@ class AccumulateGrad(Node):
         grad = grads[0] if grads[0].dtype is leaf.dtype else ops.cast(grads[0], dtype=leaf.dtype)
         if not leaf._is_like(grad):
             raise RuntimeError(f"a leaf is now {leaf._summary()}, but its gradient is {grad._summary()}")
-        with ACCUMULATING:
+        if current.recorder is not None:
+            current.recorder.accumulating_into(leaf)
+        with UPDATING:
             existing = leaf._grad_here()
             if existing is None:
                 leaf.grad = laid_out_like(leaf, grad)
@@ -217,10 +213,12 @@ def edge_of(tensor: Tensor) -> Edge | None:
         return here._node, here._output_nr
     if here._view is not None and here._view.is_severed:
         return DeadEnd(()), 0
-    accumulator = here._accumulator() if here._accumulator else None
-    if accumulator is None:
+    while (known := here._accumulator) is None or (accumulator := known()) is None:
         accumulator = AccumulateGrad(here)
-        here._accumulator = weakref.ref(accumulator)
+        reference = weakref.ref(accumulator)
+        if here._accumulator is known:  # or another thread was quicker
+            here._accumulator = reference
+            break
     return accumulator, 0
 
 

@@ -7,6 +7,7 @@ walks them with native ops.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from aotgrad.codegen.jit import FailedCheck, OverlappingInputs
@@ -59,8 +60,7 @@ class CompiledBackward(tape.Node):
             current.recorder.entering_compiled_code()
             flow = self._walked(Request(piece.whole, (), wants), flow, release)
         elif current.modes.grad or self._nodes or process.dual_level or process.detects_anomalies:
-            with stretch.natively():
-                flow = self._walked(Request(piece.whole, (), wants), flow, release)
+            flow = stretch.natively(partial(self._walked, Request(piece.whole, (), wants), flow, release))
         elif current.stretch is None:
             flow = self._through(piece.whole, flow, wants, release)
         else:
@@ -81,8 +81,7 @@ class CompiledBackward(tape.Node):
         if span not in splits and (leaving := self._replayed(request, flow, release)) is not None:
             return leaving
         if not splits.get(span):
-            with stretch.natively():
-                return self._walked(request, flow, release)
+            return stretch.natively(partial(self._walked, request, flow, release))
         for part in reversed(splits[span]):
             due: Flow = []
             waiting: Flow = []

@@ -22,7 +22,7 @@ from aotgrad.frontend.capture.generality import Generality, SizeHistory
 from aotgrad.frontend.capture.history import History
 from aotgrad.frontend.capture.pieces import Link, Piece
 from aotgrad.frontend.capture.recorder import Recorder
-from aotgrad.frontend.capture.run import Outcome, exclusively, run_captured
+from aotgrad.frontend.capture.run import Outcome, run_captured
 from aotgrad.frontend.capture.script import Miss, Replay
 from aotgrad.frontend.capture.stand_ins import Outside
 from aotgrad.frontend.errors import CaptureError
@@ -35,6 +35,7 @@ from aotgrad.ir.substitution import SIZES_REMEMBERED, evaluated, substituted
 from aotgrad.ir.types import TensorType, contiguous_strides
 from aotgrad.runtime import devices
 from aotgrad.runtime.dtypes import Array
+from aotgrad.runtime.locks import CAPTURING, exclusively
 from aotgrad.runtime.versions import VersionCounter
 
 # A hook that reads a number which keeps changing is better called than compiled again and again.
@@ -237,7 +238,7 @@ class Derivatives:
         sizes: tuple[int, ...],
     ) -> Program | None:
         """A new one, unless another thread has just added one."""
-        with exclusively():
+        with exclusively(CAPTURING):
             known = self.programs.get(request, [])
             return known[0] if len(known) > len(tried) else self._add_program(request, miss, python_state, sizes)
 

@@ -14,13 +14,13 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from aotgrad.frontend.capture.reach import Reach
-from aotgrad.frontend.capture.run import exclusively
 from aotgrad.frontend.errors import is_users
 from aotgrad.frontend.modes import current
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import sizes
 from aotgrad.ir.sizes import Polynomial, Shape
 from aotgrad.ir.types import TensorType
+from aotgrad.runtime.locks import CAPTURING, exclusively
 
 Layouts = dict[int, tuple[TensorType, Shape]]
 """By the id of a tensor."""
@@ -83,7 +83,7 @@ def _length_of(obj: Any, /) -> Any:
 
 @contextmanager
 def _replacing(*replacements: tuple[object, str, object]) -> Iterator[None]:
-    with exclusively():
+    with exclusively(CAPTURING):
         originals = [(owner, name, vars(owner)[name]) for owner, name, _ in replacements]
         try:
             for replacement in replacements:

@@ -138,6 +138,10 @@ def _restore(container: Any, before: list[Any], after: list[Any]) -> None:
     elif purity.same_items(after[: len(before)], before):
         for _ in after[len(before) :]:
             base.__delitem__(container, len(before))
+    elif len(before) == len(after):
+        for position, (item, replacement) in enumerate(zip(before, after, strict=True)):
+            if item is not replacement:
+                base.__setitem__(container, position, item)
     else:
         base.clear(container)
         base.extend(container, before)

@@ -29,6 +29,8 @@ from aotgrad.ir.types import TensorType, contiguous_strides
 from aotgrad.runtime import devices, dtypes
 from aotgrad.runtime.versions import VersionCounter
 
+MAX_NODES = 200_000
+
 SetUp = Callable[[], Callable[[], object]]
 """Makes a change to Python state, and returns the function that undoes it."""
 
@@ -160,6 +162,8 @@ class Recorder(StandIns):
     ) -> Window:
         if device is devices.META:
             raise self.needs_rerun("makes a meta tensor")
+        if len(self.graph.dag) >= MAX_NODES:
+            raise self.refuse(f"has more than {MAX_NODES:,} ops", "Write its long loops with aotgrad.scan.")
         self.note_device(device)
         return Window(Cell(self.graph.add(op, self._locate(operands), attrs), strides))
 

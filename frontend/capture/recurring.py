@@ -10,9 +10,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aotgrad.codegen.jit import Executable
@@ -28,22 +27,6 @@ _FAMILIES_KEPT = 512
 Stretch = tuple[Sequence[Any], Sequence[Any], Sequence[Any]]
 """Instructions, outputs and writes."""
 Numbers = tuple[int, ...]
-
-
-class _ThreadState(threading.local):
-    generalises = True
-
-
-_thread = _ThreadState()
-
-
-@contextmanager
-def only_fixed_sizes() -> Iterator[None]:
-    outer, _thread.generalises = _thread.generalises, False
-    try:
-        yield
-    finally:
-        _thread.generalises = outer
 
 
 class _Guess(NamedTuple):
@@ -74,12 +57,11 @@ def _family_of(outline: Stretch) -> _Family:
 
 def program_for(stretch: Stretch, compile: Callable[..., Executable]) -> Callable[..., list[Array]]:
     """`compile` takes the parts of a stretch, and the symbols in them."""
-    if _thread.generalises:
-        found: list[int] = []
-        family, numbers = _family_of(_with_numbers(stretch, found.append)), tuple(found)
-        for guess in itertools.chain(family.guesses, _new_guess(family, numbers, stretch, compile)):
-            if (values := guess.values_for(numbers)) is not None:
-                return functools.partial(guess.executable, values=values)
+    found: list[int] = []
+    family, numbers = _family_of(_with_numbers(stretch, found.append)), tuple(found)
+    for guess in itertools.chain(family.guesses, _new_guess(family, numbers, stretch, compile)):
+        if (values := guess.values_for(numbers)) is not None:
+            return functools.partial(guess.executable, values=values)
     return compile(*stretch, ())
 
 

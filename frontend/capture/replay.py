@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aotgrad.codegen.image import image_of
-from aotgrad.codegen.jit import Executable
+from aotgrad.codegen.jit import Executable, FailedCheck, OverlappingInputs
 from aotgrad.codegen.stopwatch import Stopwatch
 from aotgrad.frontend import gpu
 from aotgrad.frontend.autograd import tangents
 from aotgrad.frontend.autograd.hooks import GradientHooks
 from aotgrad.frontend.autograd.tape import AccumulateGrad, DeadEnd, Edge, edge_of, hooks_of_leaf
-from aotgrad.frontend.capture import communication, native_tensors, pieces
+from aotgrad.frontend.capture import communication, native_tensors, pieces, stretch
 from aotgrad.frontend.capture.backward import CompiledBackward
 from aotgrad.frontend.capture.derivatives import Derivatives, Layout, Request, packed
 from aotgrad.frontend.capture.escapes import Escapes
@@ -26,8 +26,9 @@ from aotgrad.frontend.capture.run import Arguments, Outcome
 from aotgrad.frontend.capture.script import Miss, MustRerun, Replay, as_tuple
 from aotgrad.frontend.capture.stand_ins import External, Outside
 from aotgrad.frontend.errors import CaptureError
+from aotgrad.frontend.functions.random import is_random_state
 from aotgrad.frontend.inspection import folder
-from aotgrad.frontend.memory import Cell, view_array
+from aotgrad.frontend.memory import Cell, open_stretches, view_array
 from aotgrad.frontend.modes import current, recording_to, using
 from aotgrad.frontend.tensor import Tensor, ViewOf, make_tensor
 from aotgrad.ir import autodiff, ops
@@ -39,7 +40,10 @@ from aotgrad.ir.types import contiguous_strides
 from aotgrad.runtime import allocator
 from aotgrad.runtime.devices import CPU
 from aotgrad.runtime.dtypes import Array
+from aotgrad.runtime.locks import UPDATING
 from aotgrad.runtime.versions import VersionCounter
+
+_BEFORE_ANY_WRITE = FailedCheck, OverlappingInputs, MemoryError
 
 
 class Variant:
@@ -102,11 +106,20 @@ class Variant:
         if written := [each for each in self._written if not each.real.is_cuda]:
             writeable = " and ".join(f"{each.variable}._data.flags.writeable" for each in written)
             prologue.append(f"if not ({writeable}): raise {script.constant(MustRerun)}")
-        if self.forward.roots():
-            prologue += self._call_of_program(stopwatch)
-        replay = script.ending_in(prologue + script.actions)
+        call = self._call_of_program(stopwatch) if self.forward.roots() else []
+        replay = script.ending_in(prologue + self._with_writes_counted(call))
         stopwatch.lap("load")
-        return replay
+        draws = any(is_random_state(each.real) for each in self._written)
+        return _taking_turns(replay) if draws or self.recorder.adds_to_callers_grads else replay
+
+    def _with_writes_counted(self, call: list[str]) -> list[str]:
+        """The call, and the actions. A Ctrl-C during the call is raised just after it, and must hide no write."""
+        script, (position, counting) = self._script, self._counting
+        before, after = call + script.actions[:position], script.actions[position:]
+        if before and counting:
+            body, handler = ([f"    {line}" for line in lines] for lines in (before, [*counting, "raise"]))
+            before = ["try:", *body, f"except {script.constant(_BEFORE_ANY_WRITE)}: raise", "except:", *handler]
+        return before + counting + after
 
     def _call_of_program(self, stopwatch: Stopwatch) -> list[str]:
         script, feeds = self._script, [self.recorder.feeds[node] for node in self.inputs]
@@ -298,9 +311,10 @@ class Variant:
 
     def _change_inputs(self) -> None:
         script = self._script
-        for counter in dict.fromkeys(each.stand_in._counter for each in self._externals):
-            if counter is not None and counter.value:
-                script.actions.append(f"{self._counters[counter]}.value += {counter.value}")
+        counters = filter(None, dict.fromkeys(each.stand_in._counter for each in self._externals))
+        counting = [f"{self._counters[each]}.value += {each.value}" for each in counters if each.value]
+        self._counting = len(script.actions), counting
+        """The lines that count writes, and their place among the actions."""
         moved = [
             (each.variable, script.compute(self._data(each.stand_in)))
             for each in self._externals
@@ -412,6 +426,18 @@ class Variant:
             return self._script.call(edge_of, self._tensors[step.variable])
         assert isinstance(step, AccumulateGrad | DeadEnd)
         return self._script.constant((DeadEnd(()), 0))
+
+
+def _taking_turns(replay: Replay) -> Replay:
+    """Programs run without the GIL. Two at once would lose a gradient, or draw the same numbers."""
+
+    def in_turn(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with UPDATING:
+            if open_stretches:
+                stretch.flush_all()
+            return replay(args, kwargs)
+
+    return in_turn
 
 
 class _ViewModel(NamedTuple):

@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import os
-import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aotgrad.frontend.capture import communication, purity
@@ -19,19 +17,15 @@ from aotgrad.frontend.capture.tracer import tracing
 from aotgrad.frontend.modes import Modes, current, process
 from aotgrad.frontend.symbolic import SymInt
 from aotgrad.ir.origin import Origin
+from aotgrad.runtime import signals
 from aotgrad.runtime.devices import selection
 from aotgrad.runtime.dtypes import DEFAULT, Kind
+from aotgrad.runtime.locks import CAPTURING, exclusively
 
 if TYPE_CHECKING:
     from aotgrad.frontend.capture.assumptions import Assumptions
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-# A capture changes shared state for a moment, which another capture would take for its own doing.
-_capturing = threading.RLock()
-
-
-def exclusively() -> AbstractContextManager[Any]:
-    return _capturing
 
 
 class Outcome(NamedTuple):
@@ -154,7 +148,7 @@ def run_captured(
 
     _guard_surroundings(recorder)
     journal, error, is_set_up = reach.journal, None, False
-    with _capturing:
+    with exclusively(CAPTURING):
         journal.settle(by_function=False)
         try:
             with _recording(recorder), tracing(reach, on_displaced):
@@ -171,6 +165,7 @@ def run_captured(
             journal.settle(by_function=True)
             changes = journal.changes()
             journal.roll_back()
+        signals.deliver()  # the function may have caught an interruption, and gone another way
     recorder.changes_state = bool(changes) or journal.saw_others
 
     if recorder.refusal is not None:
@@ -195,11 +190,3 @@ def run_captured(
         recorder.require_unwritten(cell)
     reach.finish()
     return outcome._replace(changes=changes)
-
-
-def _new_lock_after_fork() -> None:
-    global _capturing
-    _capturing = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_new_lock_after_fork)

@@ -66,6 +66,7 @@ class StandIns(Refusals):
         """For each input, the replay's expression for its array."""
         self.gpu: devices.device | None = None
         """If any tensor is on one, the whole program runs there."""
+        self.adds_to_callers_grads = False
         self._counters: dict[VersionCounter, VersionCounter] = {}
         self._initial: dict[Cell, Node] = {}
 
@@ -147,6 +148,10 @@ class StandIns(Refusals):
         here._grad = grad
         if id(here) in self.externals:
             self.externals[id(here)].grad_assigned = True
+
+    def accumulating_into(self, leaf: Tensor) -> None:
+        external = self.externals.get(id(leaf))
+        self.adds_to_callers_grads |= external is not None and not external.grad_assigned
 
     def base_of(self, tensor: Tensor) -> Tensor | None:
         here = self.stand_in(tensor)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from aotgrad.frontend.capture import recurring
 from aotgrad.frontend.errors import capture_error, users_line
 from aotgrad.frontend.inspection import folder
 from aotgrad.frontend.memory import Cell, Window
-from aotgrad.frontend.modes import F, current
+from aotgrad.frontend.modes import current
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.graph import Graph, Node, Output
@@ -31,12 +32,14 @@ from aotgrad.ir.op import Attrs, Op
 from aotgrad.ir.origin import Origin
 from aotgrad.ir.sizes import Shape, Symbol
 from aotgrad.ir.types import TensorType, contiguous_strides
+from aotgrad.runtime import signals
 from aotgrad.runtime.dtypes import Array
 
 # Keeps compile time bounded, and lets the rounds of a long loop share programs.
 _MAX_INSTRUCTIONS = 4096
 _PROGRAMS_KEPT = 512
 
+T = TypeVar("T")
 Instruction = tuple[Op, tuple[int, ...], tuple[tuple[str, Any], ...]]
 Outputs = tuple[tuple[int, Shape], ...]
 Writes = tuple[tuple[int, int], ...]
@@ -57,40 +60,44 @@ class _Entry(NamedTuple):
         return self.stretch._add(op, operands, attrs, op.meta(op, *(each.type for each in operands), **attrs))
 
 
-def _locked(method: F) -> F:
-    """Another thread may flush a stretch, to get at its results."""
+class _Abandoned:
+    """In place of a stretch that will never run."""
 
-    @functools.wraps(method)
-    def locked(self: Stretch, *args: Any) -> Any:
-        with self._lock:
-            return method(self, *args)
-
-    return cast(F, locked)
+    def flush(self) -> None:
+        raise RuntimeError("this tensor has no data: the compiled call that made it was cut short")
 
 
 class Stretch:
-    def __init__(self, strict_name: str | None) -> None:
+    def __init__(self, strict_name: str | None = None, generalises: bool = True) -> None:
         """With `strict_name`, the function of that name may read values only in its callbacks."""
-        self._strict_name = strict_name
+        self._strict_name, self._generalises = strict_name, generalises
         self._lock = threading.RLock()
+        """Another thread may flush the stretch, to get at its results."""
         self._start()
 
     def _start(self) -> None:
+        self._lifted_per_owner: Counter[int] = Counter()
         self._instructions: list[Instruction] = []
-        self._inputs: list[Array] = []
+        self._arrays: dict[int, Array] = {}
+        """By the number of the instruction that each is meant for."""
         self._results: list[weakref.ref[Cell]] = []
         self._lifted: dict[int, tuple[_Entry, Cell]] = {}
         """By the id of an input array: its first value, and its present one."""
-        self._lifted_per_owner: Counter[int] = Counter()
         self._written: dict[int, Array] = {}
         """By the id of the memory's owner: the array through which a write is waiting."""
+
+    @property
+    def _inputs(self) -> list[Array]:
+        """An interruption may have come between an array and its instruction."""
+        made = self._instructions
+        return [array for number, array in self._arrays.items() if number < len(made) and made[number][0] is ops.input]
 
     def _add(self, op: Op, operands: Sequence[_Entry], attrs: Attrs, type: TensorType) -> _Entry:
         self._instructions.append((op, tuple(each.number for each in operands), tuple(attrs.items())))
         return _Entry(self, len(self._instructions) - 1, type)
 
     def _input(self, array: Array, type: TensorType, strides: Shape) -> _Entry:
-        self._inputs.append(array)
+        self._arrays[len(self._instructions)] = array
         return self._add(ops.input, (), {"type": type, "strides": strides}, type)
 
     def _result(self, value: _Entry, strides: Shape) -> Cell:
@@ -111,9 +118,9 @@ class Stretch:
 
     def _cell_of_array(self, tensor: Tensor) -> Cell:
         if id(tensor._data) not in self._lifted:
+            self._lifted_per_owner[id(memory.owner_of(tensor._data))] += 1
             initial = self._input(tensor._data, tensor._type, tensor._strides)
             self._lifted[id(tensor._data)] = initial, Cell(initial, tensor._strides)
-            self._lifted_per_owner[id(memory.owner_of(tensor._data))] += 1
         return self._lifted[id(tensor._data)][1]
 
     def _value(self, tensor: Tensor) -> Any:
@@ -124,8 +131,23 @@ class Stretch:
             return self._input(np.array(data, order="C"), tensor._type, contiguous_strides(tensor._type.shape))
         return self._cell_of_array(tensor).value
 
-    @_locked
+    def _let_others_finish(self, tensors: Sequence[Tensor], is_written: bool = False) -> None:
+        """Have other threads' stretches do what they have waiting on these. Our lock is free, so none can deadlock."""
+        for tensor in tensors:
+            data = tensor._data
+            if not (type(data) is Window and data.cell.stretch is self) and memory.settle(tensor):
+                for other in memory.open_stretches - {self}:
+                    other.catch_up_on(memory.owner_of(tensor._data), is_written)
+
     def record(
+        self, op: Op, operands: Sequence[Tensor], attrs: Attrs, type: TensorType, strides: Shape
+    ) -> Window | Array:
+        if len(memory.open_stretches) > 1:
+            self._let_others_finish(operands)
+        with self._lock:
+            return self._record(op, operands, attrs, type, strides)
+
+    def _record(
         self, op: Op, operands: Sequence[Tensor], attrs: Attrs, type: TensorType, strides: Shape
     ) -> Window | Array:
         if op is ops.literal:
@@ -160,8 +182,14 @@ class Stretch:
         assert result.array is not None
         return result.array
 
-    @_locked
     def write(self, target: Tensor, source: Tensor) -> None:
+        if len(memory.open_stretches) > 1:
+            self._let_others_finish([source])
+            self._let_others_finish([target], is_written=True)
+        with self._lock:
+            self._write(target, source)
+
+    def _write(self, target: Tensor, source: Tensor) -> None:
         self._prepare((target, source))
         data, value = target._data, self._value(source)
         if type(data) is Window:
@@ -169,7 +197,7 @@ class Stretch:
                 data.cell.value = ops.write_through(data.cell.value, data.steps, value)
             except NotImplementedError:  # real memory can be written through any view
                 self.flush()
-                self.write(target, source)
+                self._write(target, source)
             return
         owner = memory.owner_of(data)
         if memory.is_exposed(owner) or self._lifted_per_owner[id(owner)] > (id(data) in self._lifted):
@@ -198,25 +226,64 @@ class Stretch:
         finally:
             self._strict_name = name
 
-    @_locked
     def flush(self) -> None:
-        """Do the waiting writes, and compute each result that a tensor still refers to."""
-        cells = [cell for reference in self._results if (cell := reference()) is not None]
-        lifted = (self._lifted[id(array)] for array in self._written.values())
-        writes = tuple((initial.number, cell.value.number) for initial, cell in lifted)
-        if cells or writes:
+        """Do the waiting writes, and compute each result that a tensor still refers to. It can be tried again."""
+        with self._lock:
+            if not self._instructions:
+                return
+            cells = [cell for each in self._results if (cell := each()) is not None and cell.stretch is self]
+            lifted = (self._lifted[id(array)] for array in self._written.values())
+            writes = tuple((initial.number, cell.value.number) for initial, cell in lifted)
             outputs = tuple((cell.value.number, cell.strides) for cell in cells)
-            for cell, array in zip(cells, self._run(outputs, writes), strict=True):
-                cell.array, cell.value, cell.stretch = array, None, None
+            program = self._program(outputs, writes) if cells or writes else None
+            with signals.deferred() if writes else nullcontext():  # which must not be done twice
+                for cell, array in zip(cells, program(*self._inputs) if program else (), strict=True):
+                    cell.array, cell.value, cell.stretch = array, None, None
+                self._start()
+
+    def _program(self, outputs: Outputs, writes: Writes) -> Callable[..., list[Array]]:
+        return _program(tuple(self._instructions), outputs, writes, self._generalises)
+
+    def abandon(self) -> None:
+        """What is still waiting is never done, since its inputs may change from now on."""
+        for reference in self._results:
+            if (cell := reference()) is not None and cell.stretch is self:
+                cell.stretch, cell.value = _Abandoned(), None
         self._start()
 
-    def _run(self, outputs: Outputs, writes: Writes) -> list[Array]:
-        return _program(tuple(self._instructions), outputs, writes)(*self._inputs)
+    def run(self, function: Callable[[], T]) -> T:
+        """Call it with this thread's ops waiting here. All are done when it ends.
+
+        This is no context manager, since Ctrl-C can keep the `__exit__` of one from running.
+        """
+        try:
+            current.stretch = self
+            memory.open_stretches.add(self)
+            result = function()
+            self.flush()
+            return result
+        except BaseException:
+            current.stretch = None
+            self._finish_or_abandon()
+            raise
+        finally:
+            current.stretch = None
+            memory.open_stretches.discard(self)
+
+    def _finish_or_abandon(self) -> None:
+        try:
+            self.flush()
+        except BaseException:
+            self.abandon()
+            raise
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
-def _program(instructions: tuple[Instruction, ...], outputs: Outputs, writes: Writes) -> Callable[..., list[Array]]:
-    return recurring.program_for((instructions, outputs, writes), _compiled)
+def _program(
+    instructions: tuple[Instruction, ...], outputs: Outputs, writes: Writes, generalises: bool
+) -> Callable[..., list[Array]]:
+    stretch = instructions, outputs, writes
+    return recurring.program_for(stretch, _compiled) if generalises else _compiled(*stretch, ())
 
 
 def _compiled(
@@ -243,32 +310,36 @@ def graph_of(
     return graph
 
 
-@contextmanager
-def natively(strict_name: str | None = None, kind: type[Stretch] = Stretch) -> Iterator[None]:
-    """Within the block, ops on this thread are computed by native code. All are done when it ends."""
-    if current.stretch is not None:
-        yield
-        return
-    stretch = current.stretch = kind(strict_name)
-    memory.open_stretches.add(stretch)
-    try:
-        yield
-    finally:
-        current.stretch = None
-        try:
-            stretch.flush()
-        finally:
-            memory.open_stretches.discard(stretch)
+def natively(function: Callable[[], T]) -> T:
+    """Call it with its ops computed by native code."""
+    return Stretch().run(function) if current.stretch is None else function()
 
 
-@contextmanager
-def suspended() -> Iterator[None]:
+class suspended:
     """Catch up, and step out of the stretch for the block."""
-    stretch = current.stretch
-    if stretch is not None:
-        stretch.flush()
-    current.stretch = None
-    try:
-        yield
-    finally:
-        current.stretch = stretch
+
+    def __enter__(self) -> None:
+        self._stretch = current.stretch
+        if self._stretch is not None:
+            self._stretch.flush()
+        current.stretch = None
+
+    def __exit__(self, *exception: object) -> None:
+        current.stretch = self._stretch
+
+
+def flush_all() -> None:
+    """Those of other threads too."""
+    for each in list(memory.open_stretches):
+        each.flush()
+
+
+def _abandon_those_of_other_threads() -> None:
+    """Those threads do not exist in a forked child, and may have been anywhere."""
+    for each in memory.open_stretches:
+        each._lock = threading.RLock()
+        if each is not current.stretch:
+            each.abandon()
+
+
+os.register_at_fork(after_in_child=_abandon_those_of_other_threads)

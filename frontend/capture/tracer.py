@@ -14,10 +14,13 @@ from aotgrad.frontend.capture.lines import Line, lines_of
 from aotgrad.frontend.capture.reach import Reach
 from aotgrad.frontend.errors import is_users
 from aotgrad.frontend.modes import current, recording_to
+from aotgrad.ir import sizes
+from aotgrad.ir.graph import Graph
 from aotgrad.ir.origin import Origin
-from aotgrad.runtime.collector import collector_paused
+from aotgrad.runtime import signals
 
 _IMPORT_MACHINERY = importlib.__import__.__code__.co_filename
+_ADDING_A_NODE = Graph.add.__code__
 _ROUTINE_EXCEPTIONS = (StopIteration, GeneratorExit, KeyError, AttributeError)
 
 
@@ -30,6 +33,8 @@ class _Tracer:
         self._has_company = threading.active_count() > 1
         self._may_be_mutating = True
         self._import_in_progress: ExitStack | None = None
+        self._offsets: dict[int, int] = {}
+        """How far each frame has got, while a signal waits."""
 
     def on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         if self._import_in_progress is not None:
@@ -38,6 +43,8 @@ class _Tracer:
             self._import_in_progress = ExitStack()
             self._import_in_progress.enter_context(recording_to(None))
             return self._on_import
+        if frame.f_code is _ADDING_A_NODE and signals.are_due():
+            self._deliver_signals(frame)
         return self.on_line(frame, event, None) if is_users(frame) else None
 
     def _on_import(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -49,6 +56,11 @@ class _Tracer:
     def on_line(self, frame: FrameType, event: str, detail: Any) -> Any:
         if event == "exception" and not issubclass(detail[0], _ROUTINE_EXCEPTIONS):
             self._reach.has_caught_error = True  # or else it ends the capture
+        if event == "line" and signals.are_due():
+            is_looping = frame.f_lasti <= self._offsets.get(id(frame), -1)
+            self._offsets[id(frame)] = frame.f_lasti
+            if is_looping:
+                self._deliver_signals(frame)
         place = frame.f_code, frame.f_lasti
         try:
             if event == "line" and place in self._refused:
@@ -58,6 +70,19 @@ class _Tracer:
             self._refused[place], frame.f_trace = error, _Rearm(frame, self)  # type: ignore[assignment]
             raise
         return self.on_line
+
+    def _deliver_signals(self, frame: FrameType) -> None:
+        """A handler is no part of the function: like another thread, it acts for real, and its changes stay."""
+        journal, self._offsets = self._reach.journal, {}
+        journal.settle(by_function=self._may_be_mutating)
+        try:
+            with recording_to(None), sizes.answered_by(None):
+                signals.deliver()
+        except signals.Interrupted:
+            frame.f_trace = _Rearm(frame, self)  # type: ignore[assignment]
+            raise
+        finally:
+            journal.settle(by_function=False)
 
     def _report(self, frame: FrameType, event: str) -> None:
         reach, key = self._reach, (frame.f_code, id(frame.f_globals))
@@ -104,20 +129,22 @@ class _Rearm:
 
     def __del__(self) -> None:
         sys.settrace(self._tracer.on_call)
-        self._frame.f_trace = self._tracer.on_line
+        self._frame.f_trace = self._tracer.on_line if is_users(self._frame) else None
 
 
 @contextmanager
 def tracing(reach: Reach, on_displaced: Callable[[], None]) -> Iterator[None]:
-    """`on_displaced` is called at the end if something else, such as a debugger, took over tracing."""
+    """`on_displaced` is called at the end if something else, such as a debugger, took over tracing.
+
+    The collector has to be paused, or it would run finalizers, which are no part of the function, under the tracer.
+    """
     tracer, previous = _Tracer(reach), sys.gettrace()
-    with collector_paused():  # it would run finalizers, which are no part of the function, under the tracer
-        sys.settrace(tracer.on_call)
-        try:
-            yield
-        finally:
-            displaced = sys.gettrace() != tracer.on_call
-            sys.settrace(previous)
-            tracer.tell_threads_apart(True)
-            if displaced:
-                on_displaced()
+    sys.settrace(tracer.on_call)
+    try:
+        yield
+    finally:
+        displaced = sys.gettrace() != tracer.on_call
+        sys.settrace(previous)
+        tracer.tell_threads_apart(True)
+        if displaced:
+            on_displaced()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import secrets
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,12 +26,12 @@ from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Shape, Size
 from aotgrad.ir.types import TensorType
 from aotgrad.runtime import devices, dtypes
+from aotgrad.runtime.locks import UPDATING
 
 RANDOM_STATE = "the random state"
 _GAMMA = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_SEED = 67280421310721  # what `initial_seed()` of PyTorch's new generators says
 _STATE_TYPE = TensorType(dtypes.uint8, (16,))
-_drawing = threading.RLock()
 _counters: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
@@ -70,7 +69,7 @@ class Generator:
         seed = symbolic.plain_int("manual_seed", seed)
         if not -(2**63) <= seed < 2**64:
             raise ValueError(f"manual_seed: {seed} does not fit into 64 bits")
-        with _drawing:
+        with UPDATING:
             self._state().copy_(ops.scramble(self._last_seed().copy_(_as_int64(seed))))
         return self
 
@@ -94,7 +93,7 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Self:
         """Restores what `get_state` gave."""
         seed, position = _unpacked(new_state)
-        with _drawing:
+        with UPDATING:
             self._last_seed().copy_(seed)
             self._state().copy_(position)
         return self
@@ -161,7 +160,7 @@ def is_random_state(tensor: Tensor) -> bool:
 
 def split_state(state: Tensor, count: Size) -> Tensor:
     """The next `count` draws of 64 bits. Each can serve as the counter of an independent stream."""
-    with _drawing:
+    with UPDATING:
         start = ops.copy(state)
         placement, current.placement = current.placement, None  # the counter stays where it is
         try:

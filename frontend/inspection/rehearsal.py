@@ -91,19 +91,22 @@ def profile_of_rerun(name: str, run: Callable[[], object], refusal: CaptureError
             self._origins.append(None if op is ops.input else users_line())
             return super()._add(op, operands, attrs, type)
 
-        def _run(self, outputs: stretch.Outputs, writes: stretch.Writes) -> list[Array]:
+        def _program(self, outputs: stretch.Outputs, writes: stretch.Writes) -> Callable[..., list[Array]]:
+            return lambda *inputs: self._measured(outputs, writes, inputs)
+
+        def _measured(self, outputs: stretch.Outputs, writes: stretch.Writes, inputs: Sequence[Array]) -> list[Array]:
             nonlocal own_seconds
             start, graph = time.perf_counter(), stretch.graph_of(self._instructions, outputs, writes, self._origins)
             _require_alone(graph)
             graph.name = f"stretch{len({each.program for each in kernels})}"
             program = TimedProgram(graph)
-            kernels.extend(kernel_profiles(program, program.measure(self._inputs), {}))
-            arrays = program.executable(*self._inputs)
+            kernels.extend(kernel_profiles(program, program.measure(inputs), {}))
+            arrays = program.executable(*inputs)
             own_seconds += time.perf_counter() - start
             return arrays
 
-    began, results = time.perf_counter(), []
-    with stretch.suspended(), stretch.natively(name if fullgraph else None, ProfiledStretch):
-        results.append(run())  # what nobody holds would not be computed
+    began = time.perf_counter()
+    with stretch.suspended():
+        ProfiledStretch(name if fullgraph else None).run(run)
     python = f"{(time.perf_counter() - began - own_seconds) * 1e6:.0f} us in Python"
     return Profile(name, kernels, [f"This was a real call, with {python}, since it is re-run: {refusal}"])

@@ -224,6 +224,13 @@ class Region(Recorder):
             return [dispatch.moved(each, place or self.gpu) for each, place in zip(results, places, strict=True)]
 
     def _run_on(self, device: devices.device, body: ops.Subgraph, operands: Sequence[Tensor]) -> list[Tensor]:
+        def applied() -> list[Tensor]:
+            values = dict(zip(body.graph.inputs, operands, strict=True))
+            for node in (node for node in body.graph if node not in values):
+                given = [values[each] for each in node.inputs]
+                values[node] = dispatch.apply(node.op, given, node.attrs, device=device)
+            return [dispatch.restrided(values[x], contiguous_strides(x.type.shape)) for x in body.results]
+
         is_eager = self.outer is None and current.stretch is None and not self.surroundings.is_native
         with recording_to(self.outer), using(grad=False, forward_grad=False):
             if is_eager:
@@ -231,12 +238,7 @@ class Region(Recorder):
                 return [
                     _owning(np.array(x, order="C"), node.type) for x, node in zip(arrays, body.results, strict=True)
                 ]
-            with natively() if self.outer is None else nullcontext():
-                values = dict(zip(body.graph.inputs, operands, strict=True))
-                for node in (node for node in body.graph if node not in values):
-                    given = [values[each] for each in node.inputs]
-                    values[node] = dispatch.apply(node.op, given, node.attrs, device=device)
-                return [dispatch.restrided(values[x], contiguous_strides(x.type.shape)) for x in body.results]
+            return natively(applied) if self.outer is None else applied()
 
     def fill_leftovers(self) -> None:
         """Give data to what the body made and someone kept, such as a module's cache, if all runs share it."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from aotgrad.runtime import abi, threads
+from aotgrad.runtime import abi, locks, threads
 from aotgrad.runtime.abi import Status
 
 POINTER = ctypes.c_void_p
@@ -30,7 +29,7 @@ class Instance:
 
     def __init__(self, native: ctypes.CDLL, description: abi.Description) -> None:
         self.native, self.description = native, description
-        self.lock = threading.RLock()
+        self.lock = locks.innermost_lock()
         self._error = self.function("error", ctypes.c_char_p, POINTER)
         self.handle = self.function("create", POINTER, ctypes.c_int)(threads.get_num_threads())
         if not self.handle and (description.is_for_gpu or self.function("variant", ctypes.c_char_p)() is None):

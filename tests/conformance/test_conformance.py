@@ -47,8 +47,8 @@ def test_eager_equals_pytorch(name):
 def test_compiled_equals_eager_on_capture_and_on_replay(name, fullgraph, native_only, monkeypatch):
     """The second round gives new functions to the first round's compiled ones, whose guards then decide."""
     wanted, compiled, reruns = eager(name, aotgrad), {}, []
-    natively = stretch.natively
-    monkeypatch.setattr(stretch, "natively", lambda *strict: (reruns.extend(strict), natively(*strict))[1])
+    start = stretch.Stretch.__init__
+    monkeypatch.setattr(stretch.Stretch, "__init__", lambda self, *how: (reruns.extend(how), start(self, *how))[1])
     call = aotgrad.compile(lambda function, *args: function(*args), fullgraph=fullgraph)
 
     def compile_once(function):

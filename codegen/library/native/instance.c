@@ -14,7 +14,6 @@ struct model_instance {
     const Code *code;
     void *pool;
     int threads;
-    pid_t pool_owner;
     Arena workspace;
     char *own;
     const char *shared;
@@ -117,7 +116,6 @@ model_t *model_create(int threads) {
     if (library.is_parallel && (threads = threads ? threads : usable_cores()) > 1) {
         self->threads = threads < MAX_THREADS ? threads : MAX_THREADS;
         self->pool = ((void *(*)(int64_t))self->code[POOL_CREATE])(self->threads);
-        self->pool_owner = getpid();
     }
     return self;
 }
@@ -135,8 +133,7 @@ static void release(Weights *weights) {
 
 void model_destroy(model_t *self) {
     if (!self) return;
-    /* A forked child has none of the threads to join. */
-    if (self->pool && self->pool_owner == getpid()) ((void (*)(void *))self->code[POOL_DESTROY])(self->pool);
+    if (self->pool) ((void (*)(void *))self->code[POOL_DESTROY])(self->pool);
     release(self->weights);
 #if ON_GPU
     stop_on_gpu(&self->gpu);

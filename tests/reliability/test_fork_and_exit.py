@@ -1,0 +1,110 @@
+"""A process forks, or ends, while its other threads are in the middle of something."""
+
+import builtins
+import gc
+import itertools
+import os
+import threading
+import time
+
+import pytest
+from libraries import loaded
+from processes import alone, in_fork, run_alone
+from sweeps import ALL_ROWS
+
+import aotgrad
+
+SIZE = 1 << 18
+ONES = aotgrad.ones(SIZE)
+WEIGHT = aotgrad.zeros(SIZE, requires_grad=True)
+
+
+@aotgrad.compile
+def running_total(x):
+    return x.cumsum(0).flip(0).cumsum(0)[0] + x.log().exp().sum()  # has a workspace, and parallel parts
+
+
+@aotgrad.compile
+def noisy_step(x):
+    (WEIGHT * (aotgrad.rand_like(x) + 1).floor()).sum().backward()
+
+
+@aotgrad.compile
+def rerun(x):
+    x.sum().item()
+    (WEIGHT * x).sum().backward()
+
+
+def compile_afresh(scale):
+    assert aotgrad.compile(lambda x: (x * scale).sum() / len(x), dynamic=True)(aotgrad.ones(4)).item() == scale
+
+
+ACTIVITIES = {
+    "calling": lambda turn: running_total(ONES),
+    "compiling": compile_afresh,
+    "updating": lambda turn: noisy_step(ONES),
+    "re-running": lambda turn: rerun(ONES),
+}
+
+
+def keep_doing(activity):
+    """On a daemon thread, which has done it once when this returns. Returns what stops it."""
+    has_begun, is_over = threading.Event(), threading.Event()
+
+    def work():
+        for turn in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
+            activity(turn)
+            has_begun.set()
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    has_begun.wait()
+    return lambda: (is_over.set(), thread.join())
+
+
+def check_the_child():
+    assert type(builtins.len) is type(abs) and gc.isenabled()
+    assert running_total(ONES).item() == 2 * SIZE
+    assert len(os.listdir("/proc/self/task")) == aotgrad.get_num_threads()  # a pool of its own
+    compile_afresh(-1)
+    WEIGHT.grad = None
+    noisy_step(ONES)
+    rerun(ONES)
+    assert WEIGHT.grad.eq(2).all()
+
+
+@alone
+def test_a_child_works_whatever_other_threads_were_doing():
+    for activity in ACTIVITIES.values():
+        activity(0)
+    for name, activity in ACTIVITIES.items():
+        stop = keep_doing(activity)
+        for turn in range(50 if ALL_ROWS else 2):
+            time.sleep(0.003 * turn)
+            assert in_fork(check_the_child) == 0, name
+        stop()
+
+
+@alone
+def test_a_child_can_call_a_library_that_another_thread_was_in(tmp_path):
+    entry = aotgrad.entry(x=aotgrad.Spec([SIZE]))(lambda x: x.log().exp().sum())
+    library = loaded({"total": entry}, tmp_path, selftest=False)
+
+    def check(_=None):
+        assert library.total(ONES.numpy()) == SIZE
+
+    keep_doing(check)
+    for _ in range(500 if ALL_ROWS else 5):
+        assert in_fork(check) == 0
+
+
+def leave_threads_running(names, delay):
+    for name in names:
+        keep_doing(ACTIVITIES[name])
+    time.sleep(delay)
+
+
+@pytest.mark.parametrize("delay", [0.002 * n for n in range(20 if ALL_ROWS else 1)])
+@pytest.mark.parametrize("names", [["calling", "calling", "re-running"], ["compiling"]], ids="+".join)
+def test_the_interpreter_exits_quietly_with_threads_running(names, delay):
+    done = run_alone(leave_threads_running, names, delay)
+    assert (done.returncode, done.stderr) == (0, "")
