@@ -126,7 +126,7 @@ def _view(op: View, source: Tensor, attrs: Attrs, type: TensorType) -> Tensor:
         if not modes.records:
             restriction = f"was created in {'inference' if modes.inference else 'no_grad'} mode"
             view._requires_grad = origin.base._requires_grad
-        view._view = ViewOf(origin.base, (*origin.steps, step), source._counter.value, restriction, shares_tangent)
+        view._view = origin.followed_by(step, source._counter.value, restriction, shares_tangent)
         view._view.is_severed = not modes.records
     return view
 

@@ -61,6 +61,8 @@ class ViewOf:
     ) -> None:
         self.base = base
         self._steps, self._rearrangements_seen = steps, len(base._rearrangements)
+        self._later: tuple[Any, ...] = ()
+        """More steps, as nested pairs of the earlier ones and the last, which a long chain of views can share."""
         self.version = version
         """Of the shared counter, when the view's history was last right."""
         self.restriction = restriction
@@ -74,7 +76,16 @@ class ViewOf:
 
     @property
     def steps(self) -> tuple[ops.ViewStep, ...]:
-        return self.base._rearrangements[self._rearrangements_seen :][::-1] + self._steps
+        later, pair = [], self._later
+        while pair:
+            pair, step = pair
+            later.append(step)
+        return (*reversed(self.base._rearrangements[self._rearrangements_seen :]), *self._steps, *reversed(later))
+
+    def followed_by(self, step: ops.ViewStep, version: int, restriction: str | None, shares_tangent: bool) -> ViewOf:
+        view = ViewOf(self.base, self._steps, version, restriction, shares_tangent)
+        view._rearrangements_seen, view._later = self._rearrangements_seen, (self._later, step)
+        return view
 
 
 def normalize_dim(op: str, dim: int, rank: int) -> int:

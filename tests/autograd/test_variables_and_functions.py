@@ -1,7 +1,6 @@
 """Hooks, labels, `VariableInfo`, custom functions, forward mode and the checking tools, eagerly and compiled."""
 
 import gc
-import sys
 import weakref
 
 import numpy as np
@@ -315,11 +314,3 @@ def test_increment_version_and_detach_in_place():
     assert (y.detach_() is y, y.is_leaf, y.requires_grad, y._version) == (True, True, False, 0)
     with pytest.raises(RuntimeError, match="view"):
         c[0].detach_()
-
-
-def test_a_long_chain_needs_no_recursion():
-    y = x = leaf()
-    for _ in range(3 * sys.getrecursionlimit()):
-        y = y + 1
-    y.sum().backward()
-    assert x.grad.tolist() == [1, 1, 1]

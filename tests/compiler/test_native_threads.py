@@ -55,14 +55,6 @@ def test_python_threads_share_the_pool(set_threads):
             assert_all_identical(actual, wanted)
 
 
-def test_python_threads_compile_at_once():
-    def run(length):
-        return aotgrad.compile(lambda x: (x * 2).sum())(aotgrad.ones(length)).item()
-
-    with ThreadPoolExecutor(4) as callers:
-        assert list(callers.map(run, range(10, 22))) == [2 * length for length in range(10, 22)]
-
-
 def run_script(text):
     prelude = """
         import os, time, aotgrad
@@ -76,17 +68,6 @@ def run_script(text):
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
-
-
-def test_a_forked_child_starts_a_pool_of_its_own():
-    script = """
-        total(x)
-        if not (child := os.fork()):
-            print(total(x).item(), threads(), aotgrad.compile(lambda x: x.cos().sum())(x).item())
-            raise SystemExit
-        print(os.waitpid(child, 0)[1], total(x).item())
-    """
-    assert run_script(script) == ["1048576.0", "3", "1048576.0", "0", "1048576.0"]
 
 
 def test_a_replaced_pool_stops_its_threads():

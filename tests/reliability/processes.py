@@ -2,6 +2,7 @@
 
 import functools
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -24,12 +25,15 @@ def run_alone(function, *args, prefix=(), **environment):
     return subprocess.run(command, env=os.environ | settings | environment, **options)
 
 
-def alone(test):
+def alone(test=None, **environment):
     """Make a test run in a new interpreter. Its arguments arrive as literals, and paths as text."""
+    if test is None:
+        return functools.partial(alone, **environment)
 
     @functools.wraps(test)
     def in_new_process(**arguments):
-        done = run_alone(test, *(arguments[name] for name in test.__code__.co_varnames[: len(arguments)]))
+        in_order = (arguments[name] for name in test.__code__.co_varnames[: len(arguments)])
+        done = run_alone(test, *in_order, **environment)
         print(done.stdout, end="")
         assert done.returncode == 0, done.stderr
 
@@ -49,3 +53,10 @@ def in_fork(function, *args):
     except BaseException:
         traceback.print_exc()
         os._exit(1)
+
+
+def limit_files(size, on_excess):
+    """With `SIG_IGN` a write beyond `size` bytes fails, as on a full disk. With `SIG_DFL` it kills the process."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    signal.signal(signal.SIGXFSZ, on_excess)

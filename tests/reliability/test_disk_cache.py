@@ -1,14 +1,20 @@
 """Compiled code is kept on disk, and whatever happens to it there changes no result."""
 
+import dataclasses
 import os
+import platform
+import signal
 import subprocess
 import sys
 
 import pytest
+from libraries import require_tool
 from probes import python_calls
+from processes import alone, in_fork, limit_files, run_alone
+from sweeps import ALL_ROWS
 
 import aotgrad
-from aotgrad.codegen import cache
+from aotgrad.codegen import cache, target
 
 
 @pytest.fixture
@@ -94,6 +100,99 @@ def test_an_entry_under_another_name_is_not_used(home):
 def test_a_folder_that_cannot_be_written_costs_only_time(home):
     home.write_text("a file")
     assert afresh(aotgrad.neg, aotgrad.ones(1)) == ([-1], True)
+
+
+def negate():
+    assert afresh(aotgrad.neg, aotgrad.ones(2))[0] == [-1, -1]
+
+
+@alone
+def test_a_full_disk_a_kill_while_writing_and_a_read_only_folder(tmp_path):
+    aotgrad.compile(aotgrad.abs)(aotgrad.ones(2))  # loads the runtime
+    os.chdir(tmp_path)
+    os.environ["AOTGRAD_CACHE_DIR"] = "."
+
+    assert in_fork(lambda: (limit_files(100, signal.SIG_IGN), negate())) == 0
+    assert os.listdir() == []
+    for size in (0, 10, 500):
+        assert in_fork(lambda size=size: (limit_files(size, signal.SIG_DFL), negate())) == -signal.SIGXFSZ
+    assert sorted(map(os.path.getsize, os.listdir())) == [0, 10, 500]
+    assert [afresh(aotgrad.neg, aotgrad.ones(2)) for _ in range(2)] == [([-1, -1], True), ([-1, -1], False)]
+
+    for name in os.listdir():
+        os.chmod(name, 0o444)
+    os.chmod(".", 0o555)
+    if os.geteuid() == 0:
+        os.seteuid(65534)  # for whom it is as a cache that came with a container's image
+    assert afresh(aotgrad.neg, aotgrad.ones(2)) == ([-1, -1], False)
+    assert [afresh(aotgrad.neg, aotgrad.ones(3)) for _ in range(2)] == [([-1, -1, -1], True)] * 2
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777], ids=oct)
+def test_a_folder_that_others_can_write_is_neither_read_nor_written(home, mode):
+    cache.fetch("key", lambda: b"old")
+    home.chmod(mode)
+    with pytest.warns(UserWarning, match="other users can write") as warned:
+        assert [cache.fetch("key", lambda: b"new") for _ in range(2)] == [b"new"] * 2
+    home.chmod(0o755)
+    assert len(warned) == 1 and cache.fetch("key", lambda: b"newer") == b"old"
+
+
+def test_a_folder_of_another_user_is_not_read(home, monkeypatch):
+    cache.fetch("key", lambda: b"old")
+    if os.geteuid() == 0:
+        os.chown(home, 65534, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.warns(UserWarning, match="other users can write"):
+        assert cache.fetch("key", lambda: b"new") == b"new"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda entry: entry.chmod(0o620),
+        lambda entry: entry.chmod(0o602),
+        lambda entry: entry.symlink_to(entry.rename(entry.parent.parent / "elsewhere")),
+        lambda entry: (entry.unlink(), os.mkfifo(entry, 0o600)),
+        lambda entry: os.chown(entry, 65534, -1) if os.geteuid() == 0 else pytest.skip("only root gives files away"),
+    ],
+    ids=["group can write", "all can write", "link", "pipe", "another's"],
+)
+def test_an_entry_that_is_not_a_private_file_is_replaced(home, change):
+    cache.fetch("key", lambda: b"old")
+    change(*home.iterdir())
+    assert cache.fetch("key", lambda: b"new") == cache.fetch("key", lambda: b"newer") == b"new"
+
+
+def test_a_lax_umask_leaves_the_cache_private(home):
+    usual = os.umask(0)
+    try:
+        assert cache.fetch("key", lambda: b"old") == cache.fetch("key", lambda: b"new") == b"old"
+    finally:
+        os.umask(usual)
+
+
+def test_another_processor_shares_nothing(home, monkeypatch):
+    here = target.host()
+    assert afresh(aotgrad.neg, aotgrad.ones(2))[1]
+    feature, cpu = ("popcnt", "k8") if here.is_x86 else ("crc", "cortex-a53")
+    for other in ({"features": here.features.replace(f"+{feature}", f"-{feature}")}, {"cpu": cpu}):
+        monkeypatch.setattr("aotgrad.codegen.jit.host", lambda other=other: dataclasses.replace(here, **other))
+        assert afresh(aotgrad.neg, aotgrad.ones(2)) == ([-1, -1], True)
+
+
+def product_and_maths():
+    x = aotgrad.full((200, 200), 0.5)
+    print(*afresh(lambda x: (x @ x).log().exp().mean().round(), x))
+
+
+@pytest.mark.skipif(not ALL_ROWS or platform.machine() != "x86_64", reason="runs all of Python under emulation")
+def test_a_cache_moves_to_a_processor_without_avx(tmp_path):
+    require_tool("qemu-x86_64")
+    older = ("qemu-x86_64", "-cpu", "Nehalem")
+    runs = (run_alone(product_and_maths, prefix=each, AOTGRAD_CACHE_DIR=tmp_path) for each in ((), older, older, ()))
+    assert [each.stdout for each in runs] == ["50.0 True\n"] * 2 + ["50.0 False\n"] * 2
 
 
 def test_the_entries_used_last_stay_within_the_limit(home, monkeypatch):

@@ -1,0 +1,108 @@
+"""Memory stays flat, and long histories need no deep stack. `-s` shows the figures."""
+
+import ctypes
+import gc
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from processes import alone
+from sweeps import ALL_ROWS
+
+import aotgrad
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped e f allocated g h".split()]
+
+
+def memory_in_use():
+    """Bytes from malloc, which this process also uses for Python's objects, and resident bytes."""
+    gc.collect()
+    info = ctypes.CFUNCTYPE(_MallocInfo)(("mallinfo2", ctypes.CDLL(None)))()
+    return info.allocated + info.mapped, 4096 * int(Path("/proc/self/statm").read_text().split()[1])
+
+
+def growth(name, work, warm_up, count):
+    """In bytes from malloc, over `count` rounds."""
+    for turn in range(warm_up):
+        work(turn)
+    before = memory_in_use()
+    for turn in range(warm_up, warm_up + count):
+        work(turn)
+    allocated, resident = (new - old for new, old in zip(memory_in_use(), before, strict=True))
+    print(f"{name}: {count:,} rounds, {allocated:+,} bytes allocated, {resident:+,} resident")
+    return allocated
+
+
+@alone(PYTHONMALLOC="malloc")
+def test_memory_is_flat_over_many_calls_and_many_functions():
+    weight, x = aotgrad.ones(4, requires_grad=True), aotgrad.ones(4)
+    optimizer, rows = aotgrad.optim.Adam([weight]), [aotgrad.ones(2 + n, 4) for n in range(300)]
+    loss = aotgrad.compile(lambda x: (x * weight).sum())
+    varying = aotgrad.compile(lambda x, scale: x.sum(0) * scale, dynamic=True)
+    rerun = aotgrad.compile(lambda x, scale: x * scale * x.sum().item())
+
+    @aotgrad.compile
+    def step(x):
+        optimizer.zero_grad()
+        loss(x).backward()
+        optimizer.step()
+
+    for name, work, default_count in (
+        ("forward", lambda _: loss(x), 20_000),
+        ("training step", lambda _: step(x), 10_000),
+        ("backward outside", lambda _: loss(x).backward(), 2000),
+        ("new sizes and floats", lambda turn: varying(rows[turn % 300], turn + 0.5), 3000),
+        ("re-run", lambda turn: rerun(x, turn + 0.5), 1000),
+    ):
+        count = 1_000_000 if ALL_ROWS else default_count
+        assert growth(name, work, 600, count) < (200_000 if ALL_ROWS else 16 * count), name  # no object is smaller
+
+    def compile_and_drop(turn):
+        (function := aotgrad.compile(lambda x: (x * weight * (turn + 2)).sum()))(x).backward()
+        assert function(x).item() == pytest.approx(weight.sum().item() * (turn + 2), rel=1e-4)
+
+    count = 1008 if ALL_ROWS else 16  # whole generations of LLVM's engines
+    assert growth("compiled and dropped", compile_and_drop, 8, count) < 6000 * count  # llvmlite leaks 1.5 kB a program
+
+
+class _Copied(aotgrad.autograd.Function):
+    forward = staticmethod(lambda ctx, x: (ctx.save_for_backward(x), x.clone())[1])
+    backward = staticmethod(lambda ctx, grad: grad)
+
+
+def _hooked(x):
+    (result := x.clone()).register_hook(lambda grad: grad.view_as(x))
+    return result
+
+
+LINKS = {
+    "saving its operand": aotgrad.abs,
+    "view": lambda x: x[:],
+    "in place": lambda x: x.add_(1),
+    "custom function": _Copied.apply,
+    "hook that holds a tensor": _hooked,
+    "compiled call": aotgrad.compile(aotgrad.abs),
+}
+
+
+@alone
+def test_a_long_chain_runs_backward_and_is_freed_on_a_small_stack():
+    def run(link):
+        leaf = aotgrad.ones(2, requires_grad=True)
+        end = leaf.clone()
+        first = weakref.ref(end.grad_fn)
+        for _ in range(100_000 if ALL_ROWS else 2500):
+            end = link(end)
+        end.sum().backward(retain_graph=True)
+        del end
+        return leaf.grad.tolist(), first()
+
+    LINKS["compiled call"](aotgrad.ones(2, requires_grad=True).clone()).sum().backward()  # LLVM needs more
+    gc.disable()
+    threading.stack_size(128 << 10)
+    with ThreadPoolExecutor(1) as thread:
+        assert dict(zip(LINKS, thread.map(run, LINKS.values()), strict=True)) == dict.fromkeys(LINKS, ([1, 1], None))
