@@ -8,14 +8,15 @@ import random
 import numpy as np
 import pytest
 import training_programs
+from agreement import assert_agree
 from compiler_helpers import whole
 from control_programs import PROGRAMS, arrays, with_python_control_flow
 from gpus import fetched, mirrored, sweep
 from probes import is_replayed
-from random_programs import TYPICAL_SYMBOLS, generate, gradients
+from program_writer import generate
+from random_programs import RUN_TIME_SIZES, TYPICAL_SYMBOLS, as_body, gradients
 from test_conformance import SCENARIOS, eager, same
 from test_control_derivatives import assert_all_close, derivatives
-from test_fuzz import RUN_TIME_SIZES, as_body, assert_agree
 from test_kernels_on_gpu import assert_exact
 
 import aotgrad

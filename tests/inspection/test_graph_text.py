@@ -8,9 +8,9 @@ import pytest
 from compiler_helpers import assert_prints_as, evaluate
 from operator_cases import arguments, run
 from operator_table import cases
-from random_programs import TYPICAL_SYMBOLS, as_entry, generate
-from sweeps import ALL_ROWS
-from test_fuzz import COUNT, FIRST, as_body
+from program_writer import generate
+from random_programs import TYPICAL_SYMBOLS, as_body, as_entry
+from sweeps import ALL_ROWS, fuzz_seeds
 
 import aotgrad
 from aotgrad.ir.passes import optimize
@@ -19,6 +19,8 @@ from aotgrad.ir.text.parser import parse_graphs
 from aotgrad.ir.text.printer import format_graph
 from aotgrad.ir.text.scanner import ParseError
 from aotgrad.ir.verifier import verify
+
+SEEDS = fuzz_seeds(18)
 
 
 def assert_round_trips(text):
@@ -38,19 +40,19 @@ def assert_all_stages_round_trip(function, *args):
     assert "\n".join(format_graph(optimize(each)) for each in graphs) == optimized
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 5))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs(seed):
     program = generate(seed)
     compiled = aotgrad.compile(program.function(), dynamic=seed % 3 == 0)
     assert_all_stages_round_trip(compiled, *program.inputs(TYPICAL_SYMBOLS)[0])
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 15))
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
 def test_random_programs_with_named_sizes(seed):
     assert_all_stages_round_trip(as_entry(generate(seed, symbolic=True)))
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 15))
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
 def test_random_programs_as_bodies(seed):
     program = generate(seed)
     program.gradients = program.gradients.replace("inside", "outside")
@@ -183,8 +185,8 @@ RICH = textwrap.dedent("""
 
 
 def test_damaged_text_is_refused_or_read_as_a_valid_graph():
-    tokens, chooser, read = re.findall(r"\w+|\s+|.", RICH), random.Random(FIRST), 0
-    for _ in range(4 * COUNT):
+    tokens, chooser, read = re.findall(r"\w+|\s+|.", RICH), random.Random(SEEDS[0]), 0
+    for _ in range(20 * len(SEEDS)):
         damaged = list(tokens)
         for _ in range(chooser.randint(1, 2)):
             damaged[chooser.randrange(len(damaged))] = chooser.choice(

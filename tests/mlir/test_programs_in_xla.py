@@ -1,19 +1,19 @@
 """XLA as a second executor for whole programs. AOTGRAD_FUZZ_COUNT sets how many random ones run."""
 
 import dataclasses
-import os
 
 import control_programs
 import pytest
+from agreement import assert_agree
 from operator_cases import assert_close
-from random_programs import generate
-from sweeps import ALL_ROWS
-from test_fuzz import FIRST, as_body, assert_agree
+from program_writer import generate
+from random_programs import as_body
+from sweeps import ALL_ROWS, fuzz_seeds
 from xla_runs import arrays_in, exported, loaded, signature, through_xla
 
 import aotgrad
 
-COUNT = int(os.environ.get("AOTGRAD_FUZZ_COUNT", "20"))
+SEEDS = fuzz_seeds(20)
 CONTROL = list(control_programs.PROGRAMS)[:: 1 if ALL_ROWS else 5]
 
 
@@ -29,13 +29,13 @@ def check(program, function):
         assert any(after is each for each in written) or aotgrad.equal(before, after)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs(seed):
     program = generate(seed)
     check(program, program.function())
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 10))
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 10])
 @pytest.mark.parametrize("kind", ["cond", "scan", "vmap"])
 def test_random_programs_as_bodies(seed, kind):
     program = dataclasses.replace(generate(seed), gradients="outside")

@@ -1,4 +1,4 @@
-"""Seeded random tensor programs, as Python source.
+"""Writes seeded random programs from the operators that fuse: views, pointwise maths, reductions and products.
 
 A program grows one line at a time. Each line is tried in eager mode, and kept if it runs and its result
 is of moderate size. To keep comparisons meaningful, steps and kinks (`<`, `floor`, `amax`) are applied only
@@ -7,19 +7,18 @@ to values that no correct compiler could round differently.
 
 import math
 import random
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from random_programs import TYPICAL_SYMBOLS, Argument, Program, as_entry, gradients, namespace
 
-import aotgrad
-
-DTYPES = ("float32", "float64", "int32", "int64", "bool")
-TYPICAL_SYMBOLS = {"n": 19, "m": 23}
 _SIZES = (1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 50, 64, 67, 130)
 _LARGE_SIZES = (257, 600, 4099)
 _MAX_ELEMENTS = 200_000
 _MAX_MAGNITUDE = 500
+_REJECTIONS = RuntimeError, IndexError, ValueError, TypeError, MemoryError
 
 
 class Grade(IntEnum):
@@ -30,91 +29,19 @@ class Grade(IntEnum):
 
 
 @dataclass
-class Argument:
-    name: str
-    dtype: str
-    shape: tuple
-    order: tuple
-    """How the dimensions are nested in memory."""
-    step: int
-    """Between elements. With 0, the innermost dimension is dense and the others repeat it."""
-    is_whole: bool
-    requires_grad: bool
-
-    def make(self, rng, symbols):
-        """The argument, and the larger block that it is a window on."""
-        shape = [symbols.get(size, size) for size in self.shape]
-        margin = int(self.step > 1)
-        step = max(self.step, 1)
-        stored = [shape[dim] * step + margin for dim in self.order]
-        block = rng.integers(-3, 4, stored) if self.is_whole else rng.uniform(-2, 2, stored)
-        block = np.array(block > 0 if self.dtype == "bool" else block, self.dtype)
-        window = block[(*[slice(margin, None, step)] * len(shape), ...)]
-        if not self.step and shape:
-            window = np.lib.stride_tricks.as_strided(window, strides=[0] * (len(shape) - 1) + [window.itemsize])
-        return window.transpose(np.argsort(self.order)), block
-
-
-@dataclass
-class Program:
-    seed: int
-    arguments: list = field(default_factory=list)
-    lines: list = field(default_factory=list)
-    results: list = field(default_factory=list)
-    gradients: str = "none"
-    """Where they are taken: "none", "inside" or "outside"."""
-
-    def __str__(self):
-        body = [*self.lines, f"return [{', '.join(self.results)}]"]
-        if self.gradients == "inside":
-            leaves = ", ".join(each.name for each in self.arguments if each.requires_grad)
-            body[-1:] = [
-                f"results = [{', '.join(self.results)}]",
-                f"return [each.detach() for each in results] + gradients(results, [{leaves}])",
-            ]
-        header = f"def program({', '.join(each.name for each in self.arguments)}):"
-        return "\n    ".join([header, *body]) + "\n"
-
-    def function(self):
-        namespace = _namespace()
-        exec(compile(str(self), f"program{self.seed}.py", "exec"), namespace)
-        return namespace["program"]
-
-    def inputs(self, symbols=TYPICAL_SYMBOLS):
-        """Fresh tensors with the same values on each call, and the memory around them."""
-        rng = np.random.default_rng(self.seed)
-        made = [each.make(rng, symbols) for each in self.arguments]
-        tensors = [aotgrad.from_numpy(window) for window, _ in made]
-        for tensor, argument in zip(tensors, self.arguments, strict=True):
-            tensor.requires_grad_(argument.requires_grad)
-        return tensors, [block for _, block in made]
-
-
-def gradients(results, leaves):
-    """Of a sum of the results, weighted so that a misplaced element shows."""
-    terms = [
-        (each * (aotgrad.arange(each.numel()) % 5 - 1).reshape(each.shape)).sum()
-        for each in results
-        if each.requires_grad
-    ]
-    found = aotgrad.autograd.grad(sum(terms), leaves, allow_unused=True) if terms else []
-    return [each for each in found if each is not None]
-
-
-def _namespace():
-    return {"T": aotgrad, "F": aotgrad.nn.functional, "gradients": gradients}
-
-
-@dataclass
-class _Storage:
+class Storage:
     grade: Grade
     is_writable: bool = True
 
 
-class _Writer:
-    def __init__(self, seed, symbolic):
+class Writer:
+    DTYPES = ("float32", "float64", "int32", "int64", "bool")
+    FLOAT_TYPES = ("float32", "float32", "float64")
+    LENGTHS = (3, 6, 10, 16)
+
+    def __init__(self, seed, symbolic, captures_each_line=False):
         self.random = random.Random(seed)
-        self.symbolic = symbolic
+        self.symbolic, self.captures_each_line = symbolic, captures_each_line
         self.program = Program(seed, gradients=self.pick("none", "inside", "inside" if symbolic else "outside"))
         self.sizes = [self.pick(*_SIZES) for _ in range(3)]
         if self.chance(0.1):
@@ -123,7 +50,7 @@ class _Writer:
             self.sizes[1] = self.pick(*_LARGE_SIZES)
         if symbolic:
             self.sizes += ["n", "n", self.pick("n", "m")]
-        self.float_type = self.pick("float32", "float32", "float64")
+        self.float_type = self.pick(*self.FLOAT_TYPES)
         self.storage = {}
         for position in range(self.random.randint(2, 4)):
             self.add_argument(f"x{position}")
@@ -139,8 +66,8 @@ class _Writer:
         shape = (_MAX_ELEMENTS,)
         while math.prod(TYPICAL_SYMBOLS.get(size, size) or 1 for size in shape) >= _MAX_ELEMENTS // 4:
             shape = tuple(self.pick(*self.sizes) for _ in range(self.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4)))
-        dtype = self.pick(*DTYPES) if self.storage and self.chance(0.4) else self.float_type
-        is_float = dtype.startswith("float")
+        dtype = self.pick(*self.DTYPES) if self.storage and self.chance(0.4) else self.float_type
+        is_float = "float" in dtype
         order, step = list(range(len(shape))), 1
         if not self.symbolic and self.chance(0.3):
             self.random.shuffle(order)
@@ -149,11 +76,11 @@ class _Writer:
         requires_grad = is_float and self.program.gradients != "none" and (not self.storage or self.chance(0.6))
         self.program.arguments.append(Argument(name, dtype, shape, tuple(order), step, is_whole, requires_grad))
         is_writable = step > 0 and not self.symbolic and not requires_grad
-        self.storage[name] = _Storage(Grade.WHOLE if is_whole else Grade.EXACT, is_writable)
+        self.storage[name] = Storage(Grade.WHOLE if is_whole else Grade.EXACT, is_writable)
 
     def replay(self):
         names = [each.name for each in self.program.arguments]
-        self.values = {**_namespace(), **dict(zip(names, self.program.inputs()[0], strict=True))}
+        self.values = {**namespace(), **dict(zip(names, self.program.inputs()[0], strict=True))}
         exec("\n".join(self.program.lines), self.values)
 
     # Choosing operands
@@ -366,17 +293,26 @@ class _Writer:
 
     # Adding lines
 
-    def define(self):
-        kinds = {
+    def kinds(self):
+        """With their weights."""
+        return {
             self.view: 6, self.expand: 1, self.arithmetic: 7, self.with_number: 2, self.smooth: 3, self.stepped: 3,
             self.convert: 1, self.choose: 1, self.reduce: 5, self.normalize: 2, self.multiply: 3, self.index: 2,
             self.join: 2, self.neighbours: 2, self.scatter: 1, self.create: 1,
         }  # fmt: skip
-        (kind,) = self.random.choices(list(kinds), list(kinds.values()))
-        text, storage = kind()
+
+    def add_line(self):
+        if self.chance(0.15):
+            self.write()
+        else:
+            kinds = self.kinds()
+            (kind,) = self.random.choices(list(kinds), list(kinds.values()))
+            self.define(*kind())
+
+    def define(self, text, storage):
         name = f"v{len(self.program.lines)}"
         if self.attempt(f"{name} = {text}", name):
-            self.storage[name] = storage if isinstance(storage, _Storage) else _Storage(storage)
+            self.storage[name] = storage if isinstance(storage, Storage) else Storage(storage)
 
     def write(self):
         x, y = self.value(), self.value()
@@ -396,7 +332,7 @@ class _Writer:
             is_kept = result.size <= _MAX_ELEMENTS and result.ndim <= 5 and np.all(np.abs(result) <= _MAX_MAGNITUDE)
             if is_kept:
                 self.require_differentiable_and_general(name)
-        except (RuntimeError, IndexError, ValueError, TypeError, MemoryError):
+        except _REJECTIONS:
             is_kept = False
         if not is_kept:
             self.program.lines.pop()
@@ -410,33 +346,28 @@ class _Writer:
         if is_write and self.program.gradients != "none":
             tensors, _ = self.program.inputs()
             gradients(self.program.function()(*tensors), [each for each in tensors if each.requires_grad])
-        if self.symbolic:
+        if self.captures_each_line:
             as_entry(Program(0, self.program.arguments, self.program.lines, [name])).dump(stage="captured")
 
-    def finish(self):
+    def finished(self):
+        length = self.pick(*self.LENGTHS)
+        for _ in range(4 * length):
+            if len(self.program.lines) < length:
+                with suppress(IndexError, ValueError):  # no value fits what was drawn
+                    self.add_line()
         names = list(self.storage)[len(self.program.arguments) :] or list(self.storage)
         text = "\n".join(self.program.lines) + "\n"
         unused = [name for name in names if sum(text.count(name + end) for end in " .,[])\n") == 1]
         self.program.results = list(dict.fromkeys([*unused[-3:], names[-1], self.pick(*names)]))
+        self.program.exact = [name for name in self.storage if self.grade(name) is not Grade.ROUNDED]
         return self.program
 
 
-def generate(seed, *, symbolic=False):
-    writer = _Writer(seed, symbolic)
-    length = writer.pick(3, 6, 10, 16)
-    for _ in range(4 * length):
-        if len(writer.program.lines) < length:
-            try:
-                writer.write() if writer.chance(0.15) else writer.define()
-            except (IndexError, ValueError):  # no value fits what was drawn
-                continue
-    return writer.finish()
-
-
-def as_entry(program):
-    function = program.function()
-    wanted = [each.name for each in program.arguments if each.requires_grad]
-    names = ", ".join(each.name for each in program.arguments)
-    leaves = ", ".join(name + ".detach().requires_grad_()" * (name in wanted) for name in names.split(", "))
-    specs = {each.name: aotgrad.Spec(each.shape, getattr(aotgrad, each.dtype)) for each in program.arguments}
-    return aotgrad.entry(**specs)(eval(f"lambda {names}: function({leaves})", {"function": function}))
+def generate(seed, *, symbolic=False, writer=Writer):
+    program = writer(seed, symbolic).finished()
+    try:
+        if symbolic:
+            as_entry(program).dump(stage="captured")
+    except _REJECTIONS:
+        return writer(seed, symbolic, captures_each_line=True).finished()  # several times as slow
+    return program

@@ -1,0 +1,82 @@
+"""A seeded slice of the random programs. `tools/fuzz.py` runs long sweeps, and shrinks what fails."""
+
+import dataclasses
+
+import pytest
+from agreement import assert_agree
+from compiler_settings import Settings
+from full_writer import FORMS, FullWriter
+from program_writer import Writer, generate
+from random_programs import Argument, Program, gradients
+from trials import ROUTES, Trial
+
+import aotgrad
+from aotgrad.ir import ops
+from aotgrad.ir.op import OPS
+from aotgrad.ir.passes import optimize
+from aotgrad.ir.text.parser import parse_graphs
+
+# These exist only within a job of several processes, where tests/distributed compares them with eager mode.
+COLLECTIVES = {"collective", "after"}
+
+
+@pytest.mark.parametrize("seed", range(len(FORMS)))
+def test_each_form(seed):
+    Trial.drawn(seed).run()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("route", ROUTES)
+def test_long_programs_on_each_route(route, seed):
+    Trial.drawn(100 * list(ROUTES).index(route) + seed, route, Writer).run()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_in_the_usual_memory(seed):
+    """Where results are recycled. An unused leaf must also get no gradient, as opposed to zeros."""
+
+    def observe(program, function):
+        tensors, blocks = program.inputs()
+        results = function(*tensors)
+        if program.gradients == "outside":
+            results = [*results, *gradients(results, [each for each in tensors if each.requires_grad])]
+        return [each.detach().numpy() for each in results] + blocks
+
+    program = generate(seed)
+    compiled = aotgrad.compile(program.function(), fullgraph=True)
+    found = observe(program, compiled)
+    observe(dataclasses.replace(program, seed=seed + 1), compiled)  # must leave the first results alone
+    assert_agree(program, found, observe(program, program.function()))
+
+
+def ops_in(graph):
+    for node in graph:
+        yield node.op.name
+        for body in node.attrs["bodies"] if isinstance(node.op, ops.Control) else ():
+            yield from ops_in(body.graph)
+
+
+def test_the_programs_hold_every_primitive():
+    missing = OPS.keys() - COLLECTIVES
+    for seed in range(5 * len(FORMS)):
+        program = generate(seed, writer=FullWriter)
+        (graph,) = parse_graphs(aotgrad.compile(program.function()).dump(*program.inputs()[0], stage="captured"))
+        missing -= {*ops_in(graph), *ops_in(optimize(graph))}
+        if not missing:
+            return
+    pytest.fail(f"add a form for {sorted(missing)} to full_writer.py")
+
+
+# What sweeps have found
+
+
+def test_a_row_that_an_outer_loop_rewrites_is_not_laid_over_its_operand():
+    lowered = "ir.loops.placement._INLINED_DEPTH", "ir.loops.workspace._LARGE_BYTES"
+    Trial(generate(124, symbolic=True), "library", Settings(lowered=lowered)).run()
+
+
+def test_a_sum_of_products_is_not_computed_again_from_terms_that_it_overwrote():
+    arguments = [Argument(name, "float64", (17, 17), (0, 1), 1, True, False) for name in ("x0", "x1")]
+    lines = ["v0 = x0 @ x1 + x1 @ x0", "v1 = v0.sum(0).cumsum(0)", "v2 = v0 * v1"]
+    lowered = "ir.passes.simplify._SMALL_PRODUCT", "ir.loops.recompute._LARGE_BYTES", "ir.loops.recompute._LONG_WAIT"
+    Trial(Program(0, arguments, lines, ["v2"]), "fixed", Settings(lowered=lowered)).run()
