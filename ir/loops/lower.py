@@ -75,7 +75,7 @@ class Lowering:
         homes.update({node: homes[target] for node, target in on_inputs.items()})
         nodes = updates.in_working_order(graph, on_inputs)
         continued = place_sums_of_products(graph, nodes, homes)
-        drops = dropped_before(placement.place_temporaries(graph, nodes, homes), set(graph.roots()))
+        drops = dropped_before(placement.place_temporaries(graph, nodes, homes), homes, set(graph.roots()))
         self._addressed = placement.taken_by_address(graph, homes)
         families: dict[Hashable, dict[int, Buffer]] = defaultdict(dict)
         for node in graph:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 from aotgrad.ir import sizes
 from aotgrad.ir.graph import Node
+from aotgrad.ir.loops.form import Buffer
 from aotgrad.ir.loops.placement import Inlined, is_opaque
 from aotgrad.ir.op import Pointwise
 
@@ -17,7 +18,9 @@ _LONG_WAIT = 2
 _CHEAP_COST = 64
 
 
-def dropped_before(placed: Mapping[Node, Inlined], roots: Collection[Node]) -> dict[Node, list[Node]]:
+def dropped_before(
+    placed: Mapping[Node, Inlined], homes: Mapping[Node, Buffer], roots: Collection[Node]
+) -> dict[Node, list[Node]]:
     """For the nodes with a buffer, given in order, those whose buffers are given up before each is computed."""
     times: dict[Node, int] = {}
     readers: dict[Node, list[Node]] = defaultdict(list)
@@ -27,6 +30,8 @@ def dropped_before(placed: Mapping[Node, Inlined], roots: Collection[Node]) -> d
         for source in inlined.sources:
             readers[source].append(node)
 
+    # Nodes that share a buffer, as the terms of a sum of products do, overwrite one another.
+    lasting = set({homes[node]: node for node in placed}.values())
     drops: dict[Node, list[Node]] = defaultdict(list)
     dropped: set[Node] = set()
     for node, inlined in placed.items():
@@ -38,7 +43,7 @@ def dropped_before(placed: Mapping[Node, Inlined], roots: Collection[Node]) -> d
 
         def stays(source: Node, node: Node = node, waited: int = waited) -> bool:
             is_small = 4 * sizes.estimate(source.type.nbytes) <= sizes.estimate(node.type.nbytes)
-            return is_small or not source.inputs or times[readers[source][-1]] >= waited
+            return source in lasting and (is_small or not source.inputs or times[readers[source][-1]] >= waited)
 
         if times[late] >= waited and dropped.isdisjoint(inlined.sources) and all(map(stays, inlined.sources)):
             dropped.add(node)
