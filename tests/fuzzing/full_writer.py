@@ -28,8 +28,8 @@ def _forms(grade, *texts, rank=0, exact=False):
 _STEPS = (
     "c * 0.5 + r", "(c - r).tanh()", "(c * r).sin() + r", "c.sigmoid() * {f}.mean()", "r - c.mean()", "r",
     "c.softmax(-1) + r", "c.roll(1) * 0.5 - r", "T.cond({flag}, lambda: c.cos(), lambda: r * 2)",
-    "(c @ (r.mT @ r) / 64).tanh()", "(c @ {f}[0].mT @ {f}[-1] / 64).tanh() + r",
 )  # fmt: skip
+_MATRIX_STEPS = "(c @ (r.mT @ r) / 64).tanh()", "(c @ {f}[0].mT @ {f}[-1] / 64).tanh() + r"
 _STRIDES = ("1", "2", "(1, 2)", "(3, 1)")
 
 FORMS = [
@@ -106,7 +106,6 @@ FORMS = [
         "T.linalg.det({regular})", "T.linalg.slogdet({regular})[1]", "T.linalg.solve({regular}, {square}.mT)",
         "T.linalg.solve_triangular({definite}, {square}, upper={either})", "T.linalg.qr({definite}).R",
         "T.linalg.qr({definite}[..., :3]).Q",
-        "T.scan(lambda h, _: ((h @ {unit}.mT @ {unit} / 64).tanh(), None), {f}, length={small} + 1)[0]",
         rank=2,
     ),
     *_forms(
@@ -119,6 +118,7 @@ FORMS = [
     ),
     *_forms(
         "rounded",
+        "(lambda w: T.scan(lambda h, _: ((h @ w.mT).tanh(), None), w[:17], length={small} + 1)[0])({weight})",
         "T.cond({flag}, lambda c, r: {step}, lambda c, r: c - r, ({f}, {unit}))",
         "T.while_loop(lambda i, c, r: i < {count}, lambda i, c, r: (i + 1, {step}, c), "
         "(T.tensor(0), {f}, {unit}), 3)[1]",
@@ -208,7 +208,8 @@ class _Holes:
 
     @property
     def step(self):
-        return self.filled(self._pick(*_STEPS))
+        shape = self._writer.shape(self.x)
+        return self.filled(self._pick(*_STEPS, *_MATRIX_STEPS * 3 * (len(shape) > 2 and 0 not in shape)))
 
     @property
     def leaf(self):
@@ -229,6 +230,11 @@ class _Holes:
         sizes = f"{self._pick(1, 3, 17)}, {self.image}.shape[1], {self._pick(1, 2, 3)}, {self._pick(1, 2, 3)}"
         pattern = f"(T.arange(T.Size(({sizes})).numel()) % 3 - 1).reshape({sizes})"
         return f"({pattern} * {self._as_float(self._other, self._other)}.flatten()[-1])"
+
+    @property
+    def weight(self):
+        """Large enough for the product routine."""
+        return f"(T.arange(576).reshape(24, 24) % 7 - 3).to({self.f}.dtype) * {self.unit}.flatten()[-1] / 16"
 
     @cached_property
     def _side(self):
@@ -253,7 +259,7 @@ class _Holes:
 
 
 class FullWriter(Writer):
-    """The seed picks one form that the program is to hold, so any `len(FORMS)` seeds in a row try them all."""
+    """For a third of the seeds, the first `len(FORMS)` among them, the program is to hold each form in turn."""
 
     DTYPES = tuple(each._name for each in dtypes.ALL if not each._is_half)
     FLOAT_TYPES = (*["float32"] * 7, *["float64"] * 5, "float16", "bfloat16")
@@ -264,7 +270,8 @@ class FullWriter(Writer):
         super().__init__(seed, *rest, **options)
         if self.symbolic:  # a library captures and compiles it once for each range of sizes
             self.LENGTHS = (1, 2, 2, 3, 4)
-        self._featured, self._wait = FORMS[seed % len(FORMS)], self.pick(0, 0, 1, 1, 2)
+        turn, number = divmod(seed, len(FORMS))
+        self._featured, self._wait = None if turn % 3 else FORMS[number], self.pick(0, 0, 1, 1, 2)
 
     def kinds(self):
         return {**super().kinds(), lambda: self._written(self.pick(*FORMS)): 12}

@@ -58,7 +58,7 @@ def ops_in(graph):
 
 def test_the_programs_hold_every_primitive():
     missing = OPS.keys() - COLLECTIVES
-    for seed in range(5 * len(FORMS)):
+    for seed in (turn * len(FORMS) + number for turn in (0, 3, 6) for number in range(len(FORMS))):
         program = generate(seed, writer=FullWriter)
         (graph,) = parse_graphs(aotgrad.compile(program.function()).dump(*program.inputs()[0], stage="captured"))
         missing -= {*ops_in(graph), *ops_in(optimize(graph))}

@@ -21,7 +21,7 @@ from random_programs import RUN_TIME_SIZES, TYPICAL_SYMBOLS, Program, as_body, a
 import aotgrad
 
 # How often each is drawn. A library takes five times as long as a fixed program.
-ROUTES = {"fixed": 88, "dynamic": 3, "cond": 1, "scan": 2, "vmap": 1, "varying": 1.5, "rerun": 1, "library": 2.5}
+ROUTES = {"fixed": 90, "dynamic": 3, "cond": 1, "scan": 1, "vmap": 1, "varying": 1, "rerun": 1, "library": 2}
 _BODIES = "cond", "scan", "vmap"
 _SYMBOLIC = "varying", "rerun", "library"
 _VARYING_SIZES = [(19, 23), (5, 7), (16, 8), (2, 3), (37, 33)]
