@@ -35,7 +35,7 @@ class Argument:
         block = place(np.array(block > 0 if self.dtype == "bool" else block, dtypes.BY_NAME[self.dtype]._numpy))
         window = block[(*[slice(margin, None, step)] * len(shape), ...)]
         if not self.step and shape:
-            window = np.ndarray(shape, block.dtype, block, 0, [0] * (len(shape) - 1) + [block.itemsize])
+            window = np.ndarray(block.shape, block.dtype, block, 0, [0] * (len(shape) - 1) + [block.itemsize])
         return window.transpose(np.argsort(self.order)), block
 
 
