@@ -80,3 +80,10 @@ def test_a_sum_of_products_is_not_computed_again_from_terms_that_it_overwrote():
     lines = ["v0 = x0 @ x1 + x1 @ x0", "v1 = v0.sum(0).cumsum(0)", "v2 = v0 * v1"]
     lowered = "ir.passes.simplify._SMALL_PRODUCT", "ir.loops.recompute._LARGE_BYTES", "ir.loops.recompute._LONG_WAIT"
     Trial(Program(0, arguments, lines, ["v2"]), "fixed", Settings(lowered=lowered)).run()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_work_that_leaves_a_loop_is_still_done_in_float32(dtype):
+    arguments = [Argument("x0", dtype, (3, 2, 4), (0, 1, 2), 1, True, False)]
+    lines = ["v0 = x0[0].mT * 2", "v1 = T.scan(lambda c, r: (c, r @ v0), v0, x0)[1]"]
+    Trial(Program(0, arguments, lines, ["v1"], exact=["v1"]), "fixed", Settings()).run()
