@@ -168,6 +168,8 @@ def einsum(*args: Any) -> Tensor:
     if not isinstance(equation, str):
         raise TypeError(f"einsum: the equation must be a str, got {type(equation).__name__}")
     operands = spread_tensors("einsum", rest)
+    if re.search(r"\. +\.|- +>", equation):
+        raise RuntimeError(f"einsum: '...' and '->' must be written without spaces, got {equation!r}")
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(operands):
         raise RuntimeError(f"einsum: the equation {equation!r} does not have {len(operands)} operands")

@@ -80,7 +80,8 @@ FORMS = [
     *_forms(
         "kept",
         "{x}.sort(stable=True, dim={d}, descending={either}).values", "{x}.detach().topk({small}, {d}).values",
-        "{x}.cummax({d}).values", "{x}.detach().median({d}).values", "{x}.amax({d}, True) - {x}.amin({d}, True)",
+        "{x}.cummax({d}).values", "{x}.amax({d}, True) - {x}.amin({d}, True)",
+        "{x}.detach().contiguous().median({d}).values",  # PyTorch's misreads a dimension with a stride of 0
         "{x}.scatter_reduce({d}, {positions}, {x} * 2, 'amax')", "{x}.scatter_reduce({d}, {positions}, -{x}, 'amin')",
         "{x}.scatter({d}, ({positions}).narrow({d}, 0, 1), {x} * 2)", "{x}.gather({d}, {positions})",
         rank=1, exact=True,

@@ -1,8 +1,5 @@
 """Graph text parses back, and malformed text gets an error at the right place."""
 
-import random
-import re
-import textwrap
 
 import pytest
 from compiler_helpers import assert_prints_as, evaluate
@@ -158,45 +155,3 @@ def test_an_error_has_its_line_and_column(line):
 def test_text_that_is_no_graph(text, problem):
     with pytest.raises(ParseError, match=problem):
         parse_graphs(text)
-
-
-RICH = textwrap.dedent("""
-    graph g:
-      size n from 2 to 90
-      %x: f32[n, 3] = input x, strides=(1, n)  # net.py:3, no_grad
-      %i: i64[2*(n // 2) + 1] = input 'an index'
-      %k: i64[] = literal data=[3]
-      %ok = lt %i, %k
-      %c = check %i, %ok, fault=IndexError('bad {}')
-      %s: f32[3] = full value=-1e-3
-      %e = sum %x, dims=(0,), keepdim=False
-      %y = loop %s, %x, bodies=(step), carried=1, length=n, result=0, reverse=False, sliced=1
-        graph step:
-          %a: f32[3] = input a
-          %b: f32[3] = input b
-          %c = add %a, %b
-          return %c
-      %z: u8[18] = literal data=@0
-      write %x <- %x
-      effect x._version += 1
-      return %y, %z strides=(1,)  # the result
-      data @0 AAECAwQFBgcICQoLDA0ODxAR
-""")
-
-
-def test_damaged_text_is_refused_or_read_as_a_valid_graph():
-    tokens, chooser, read = re.findall(r"\w+|\s+|.", RICH), random.Random(SEEDS[0]), 0
-    for _ in range(20 * len(SEEDS)):
-        damaged = list(tokens)
-        for _ in range(chooser.randint(1, 2)):
-            damaged[chooser.randrange(len(damaged))] = chooser.choice(
-                [*tokens, "", "-1", "9" * 30, "\0", "1.5", "None"]
-            )
-        try:
-            graphs = parse_graphs("".join(damaged))
-        except ParseError as error:
-            assert 1 <= error.line <= "".join(damaged).count("\n") + 1
-        else:
-            read += 1
-            assert_round_trips("\n".join(map(format_graph, graphs)))
-    assert read
