@@ -59,6 +59,11 @@ class device:
 class layout:
     """How a tensor's elements are stored. There is only `strided`."""
 
+    __module__ = "aotgrad"
+
+    def __reduce__(self) -> str:
+        return "strided"
+
     def __repr__(self) -> str:
         return "aotgrad.strided"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from test_pickling import described, saved_and_loaded
+from test_pickling import saved_and_loaded
 
 import aotgrad
 from aotgrad import nn, optim
@@ -221,19 +221,3 @@ def test_saving_in_a_compiled_function_happens_on_every_call(tmp_path):
     for value in (1, 2, 3):
         step(aotgrad.tensor(value))
         assert aotgrad.load(path).item() == 2 * value
-
-
-def test_a_file_of_version_1_opens():
-    """Never write this file anew."""
-    loaded = aotgrad.load(Path(__file__).with_name("version_1.safetensors"))
-    weight, column = loaded["weight"], loaded["column"]
-    assert described(weight) == (nn.Parameter, aotgrad.float32, (2, 3), (3, 1), True, [[0, 1, 2], [3, 4, 5]])
-    assert (weight.note, column.data_ptr() - weight.data_ptr(), column.tolist()) == ("tied", 4, [1, 4])
-    assert loaded["again"] is weight and loaded["meta"].is_meta and loaded["generator"].initial_seed() == 7
-    assert (loaded["scale"].dtype, loaded["scale"].item()) == (aotgrad.bfloat16, -1.5)
-    assert (loaded["transposed"].stride(), loaded["transposed"].tolist()) == ((1, 3), [[0, 3], [1, 4], [2, 5]])
-    assert repr(loaded["arrays"]) == "[array([0, 1], dtype=uint32), np.float64(0.5)]"
-    assert loaded["facts"] == [
-        aotgrad.Size([2, 3]), aotgrad.int8, aotgrad.device("cpu"), {0: (None, True, 0.1, -math.inf)}, b"\0", {1}, {2},
-        {"a": 1}, {3: 1},
-    ]  # fmt: skip

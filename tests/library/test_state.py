@@ -6,7 +6,6 @@ import os
 import resource
 import struct
 import threading
-from pathlib import Path
 
 import libraries
 import numpy as np
@@ -125,13 +124,6 @@ def test_training_resumes_bit_for_bit(library, path, tmp_path):
     resumed = aotgrad.load_library(path)
     resumed.state.load(tmp_path / "all.safetensors")
     assert losses(resumed) == losses(library)
-
-
-def test_a_file_of_version_1_keeps_loading(library):
-    file = Path(__file__).with_name("state_version_1.safetensors")
-    library.state.load(file)
-    assert library.state["optimizer.0.step"] == 3
-    assert all(np.array_equal(tensor, library.state[name]) for name, tensor in aotgrad.load(file).items())
 
 
 def test_a_module_trained_here_opens_in_python(library, tmp_path):

@@ -1,39 +1,108 @@
-"""The manual's examples run, and its list of operators is current."""
+"""The manual's code runs, and prints what the manual shows. test_doc_commands.py has its other shell commands."""
 
+import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from commands import ROOT, run
+from launching import launch
 from libraries import require_tool
+from manual import PAGES, blocks, languages, prose
 
-ROOT = Path(__file__).parents[2]
-NEEDS = {"docs/distributed.md": "mpi4py", "docs/pytorch.md": "torch"}
+from aotgrad.frontend import cli
+
+# The `python` blocks of a page are one script, and its `text` blocks are what that prints. These pages need more.
+OWN_TESTS = {
+    "CONTRIBUTING.md": {"diff"},  # test_contributing.py
+    "docs/aot.md": {"python", "c", "py"},
+    "docs/architecture.md": {"text"},
+    "docs/c-api.md": {"text"},
+    "docs/cuda.md": {"py"},  # tests/cuda/test_manual_on_gpu.py
+    "docs/debugging.md": {"ir"},
+    "docs/distributed.md": {"python"},
+    "docs/pytorch.md": {"py"},
+}
+SCRIPTS = [page for page in PAGES if "python" in languages(page) - OWN_TESTS.get(page, set())]
+NEEDS = {"docs/mlir.md": "jax", "docs/pytorch.md": "torch"}
 
 
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+@pytest.mark.parametrize("page", PAGES)
+def test_no_block_is_left_out(page):
+    covered = {"sh", *(("python", "text") if page in SCRIPTS else ()), *OWN_TESTS.get(page, ())}
+    assert languages(page) <= covered
 
 
-def pages_with_examples():
-    pages = ["README.md", *sorted(f"docs/{each.name}" for each in ROOT.glob("docs/*.md"))]
-    return [page for page in pages if blocks(page, "python") and page != "docs/aot.md"]
+def without_measurements(text):
+    return [" ".join(re.sub(r"\d+\.\d+", "#", line).split()) for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("page", pages_with_examples())
-def test_python_examples(page, tmp_path):
+@pytest.mark.parametrize("page", SCRIPTS)
+def test_a_page_runs_as_one_script(page, tmp_path):
     if page in NEEDS:
         require_tool(NEEDS[page])
-    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
+    (tmp_path / "train.py").write_text("".join(blocks(page, "python")))
+    environment = os.environ | {"AOTGRAD_CACHE_DIR": str(tmp_path / "cache")}
+    printed = without_measurements(run(sys.executable, "train.py", cwd=tmp_path, env=environment).stdout)
+    shown = without_measurements("".join(blocks(page, "text")))
+    assert [line for line in shown if not any(line in each for each in printed)] == []
 
 
 def test_from_python_to_c(tmp_path):
-    (tmp_path / "model.py").write_text(blocks("docs/aot.md", "python")[0])
-    (tmp_path / "main.c").write_text(blocks("docs/aot.md", "c")[0])
+    ((model,), (main,), (user,)) = (blocks("docs/aot.md", language) for language in ("python", "c", "py"))
+    (tmp_path / "model.py").write_text(model)
+    (tmp_path / "main.c").write_text(main)
     script = f'aotgrad() {{ "{sys.executable}" -m aotgrad "$@"; }}\n' + "".join(blocks("docs/aot.md", "sh"))
-    printed = subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
-    assert printed.endswith("\n21.0 2.0\n")
-    command = [sys.executable, "-c", blocks("docs/aot.md", "py")[0]]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "1.0 7.0\n"
+    assert run("sh", "-ec", script, cwd=tmp_path).stdout.endswith("\n21.0 2.0\n")
+    assert run(sys.executable, "-c", user, cwd=tmp_path).stdout == "1.0 7.0\n"
+
+
+def test_training_on_two_ranks(tmp_path, monkeypatch):
+    assert "mpiexec -n 2 python train.py" in "".join(blocks("docs/distributed.md", "sh"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text("".join(blocks("docs/distributed.md", "python")))
+    output, status = launch(2, "train.py")
+    assert status == 0, output
+    assert (tmp_path / "model.safetensors").exists()
+
+
+def test_the_swapped_imports():
+    names = {}
+    exec("".join(blocks("docs/pytorch.md", "py")), names)
+    assert names["torch"].__name__ == "aotgrad"
+
+
+def test_the_graph_text_compiles(tmp_path, capsys):
+    for text in blocks("docs/debugging.md", "ir"):
+        (tmp_path / "graph.ir").write_text(text)
+        assert cli.main(["dump", str(tmp_path / "graph.ir"), "--stage", "kernels"]) == 0
+        assert "tanh" in capsys.readouterr().out
+
+
+def test_the_c_functions_are_those_of_a_header():
+    header = (ROOT / "tests/stability/library/model.h").read_text()
+    names = re.findall(r"model_NAME\w*", "".join(blocks("docs/c-api.md", "text")))
+    assert {name.replace("NAME", "energy") for name in names} == set(re.findall(r"(model_energy\w*)\(", header))
+
+
+def test_the_pipeline_names_real_files():
+    paths = re.findall(r"\b(?:frontend|ir|codegen)\b[\w/.]*", "".join(blocks("docs/architecture.md", "text")))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"]({page})" not in prose("README.md")] == ["README.md"]
