@@ -14,7 +14,6 @@ from aotgrad.runtime.dtypes import Array
 CPU = (1, 0)
 _UNSIGNED, _BFLOAT = 1, 4
 _VERSION = (1, 0)
-_NUMPY_KNOWS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 # By a capsule's name, the bytes before its DLTensor: none, or a version, a context, a deleter and flags.
 _HEADER_BYTES = {b"dltensor": 0, b"dltensor_versioned": 32}
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -45,7 +44,7 @@ def exported(array: Array, max_version: Any = None, dl_device: Any = None, copy:
     """A consumer from before DLPack 1 cannot be told that memory is read-only, so it gets a copy of such."""
     if dl_device is not None and tuple(dl_device) != CPU:
         raise BufferError(f"a tensor can be exported only to the CPU, not to the device {dl_device}")
-    is_versioned = _NUMPY_KNOWS_VERSIONS and max_version is not None and max_version[0] >= 1
+    is_versioned = max_version is not None and max_version[0] >= 1
     if copy is None and not (is_versioned or array.flags.writeable):
         copy = True
     is_bfloat = dtypes.holding(array.dtype) is dtypes.bfloat16
@@ -72,7 +71,7 @@ def _capsule_from(source: Any) -> object:
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"from_dlpack: expected an array with __dlpack__, or a capsule, got {type(source).__name__}")
     with suppress(TypeError):  # from an older producer
-        return source.__dlpack__(max_version=_VERSION if _NUMPY_KNOWS_VERSIONS else None)
+        return source.__dlpack__(max_version=_VERSION)
     return source.__dlpack__()
 
 

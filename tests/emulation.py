@@ -35,7 +35,7 @@ def build(entries, folder):
     for tool in (f"qemu-{ARCHITECTURE}", f"{_SYSTEM}/lib/libc.so.6"):
         libraries.require_tool(tool)
     if not shutil.which(f"{ARCHITECTURE}-linux-gnu-gcc"):
-        libraries.require_tool("ziglang")
+        libraries.require_package("ziglang")
     return libraries.build(entries, folder, target=ARCHITECTURE, cpu=CPU)
 
 

@@ -10,14 +10,18 @@ import aotgrad
 
 
 def require_tool(name):
-    """A program, a Python package or an absolute path. Without it the test is skipped, but under CI it fails."""
-    if os.path.exists(name) if os.path.isabs(name) else shutil.which(name) or _is_package(name):
-        return
-    (pytest.fail if os.environ.get("AOTGRAD_REQUIRE_TOOLS") else pytest.skip)(f"{name} is not installed")
+    """A program or an absolute path. Without it the test is skipped, but under CI it fails."""
+    _require(name, os.path.exists(name) if os.path.isabs(name) else shutil.which(name))
 
 
-def _is_package(name):
-    return name.isidentifier() and importlib.util.find_spec(name) is not None
+def require_package(name):
+    """The same for a Python package. A program of that name, such as Node's `playwright`, does not count."""
+    _require(name, importlib.util.find_spec(name))
+
+
+def _require(name, is_found):
+    if not is_found:
+        (pytest.fail if os.environ.get("AOTGRAD_REQUIRE_TOOLS") else pytest.skip)(f"{name} is not installed")
 
 
 def build(entries, folder, **options):

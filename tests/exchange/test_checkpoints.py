@@ -194,13 +194,14 @@ def with_structure(version="1", **changes):
     return safetensors.numpy.save({"x": np.ones(3)}, {"aotgrad": version, "aotgrad.structure": json.dumps(structure)})
 
 
+FLOAT8 = json.dumps({"x": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}}).encode()
 REFUSED = {
     "a pickle": pickle.dumps(print),
     "load_library": Path(np._core._multiarray_umath.__file__).read_bytes()[:4096],
     "is not safetensors": b"some text, and then more",
     "is damaged": content_of(aotgrad.ones(1)) + b"more",
     "version 2": with_structure("2"),
-    "x as C64": safetensors.numpy.save({"x": np.ones(1, np.int64)}).replace(b"I64", b"C64"),
+    "x as F8_E4M3": len(FLOAT8).to_bytes(8, "little") + FLOAT8 + b"\0",
     "dtype uint32": safetensors.numpy.save({"x": np.ones(1, np.uint32)}),
     "damaged.*print": with_structure(value={"print": "x"}),
     "damaged.*Popen": with_structure(tensors={"x": {"class": "Popen"}}),

@@ -14,7 +14,7 @@ _QUIET = "--disable-background-networking --disable-component-update --disable-s
 @pytest.fixture(scope="module")
 def browser():
     libraries.require_tool("chromium")
-    libraries.require_tool("playwright")
+    libraries.require_package("playwright")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

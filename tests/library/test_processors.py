@@ -34,9 +34,10 @@ def entries():
 
 @pytest.fixture
 def emulator():
-    foreign = [] if platform.machine() == "x86_64" else ["ziglang", "/usr/x86_64-linux-gnu/lib/libc.so.6"]
-    for tool in ("qemu-x86_64", *foreign):
-        libraries.require_tool(tool)
+    libraries.require_tool("qemu-x86_64")
+    if platform.machine() != "x86_64":
+        libraries.require_tool("/usr/x86_64-linux-gnu/lib/libc.so.6")
+        libraries.require_package("ziglang")
 
 
 def on_x86(folder, processor):
@@ -82,7 +83,7 @@ def test_a_processor_of_another_kind_is_refused(target, cpu):
 
 
 def test_a_library_for_the_other_architecture_is_described_but_not_loaded(tmp_path):
-    libraries.require_tool("ziglang")
+    libraries.require_package("ziglang")
     other, machine = ("aarch64", 183) if platform.machine() == "x86_64" else ("x86_64", 62)
     library = aotgrad.aot.build(entries(), tmp_path, target=other, cpu="baseline").library
     assert struct.unpack_from("<18xH", library.read_bytes()) == (machine,)
@@ -91,7 +92,7 @@ def test_a_library_for_the_other_architecture_is_described_but_not_loaded(tmp_pa
 
 
 def test_without_a_system_compiler_zig_links_reproducibly(tmp_path, monkeypatch):
-    libraries.require_tool("ziglang")
+    libraries.require_package("ziglang")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     contents = []

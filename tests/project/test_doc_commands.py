@@ -11,7 +11,7 @@ import tomllib
 
 import pytest
 from commands import ROOT
-from libraries import require_tool
+from libraries import require_package
 from manual import PAGES, blocks, prose
 
 from aotgrad.frontend import cli
@@ -62,7 +62,7 @@ def check_script(path, arguments, monkeypatch):
         with pytest.raises(Parsed) if has_parser else contextlib.nullcontext():
             runpy.run_path(str(path), run_name="__main__" if has_parser else path.stem)
     except ModuleNotFoundError as error:
-        require_tool(error.name)
+        require_package(error.name)
         raise
 
 
@@ -88,6 +88,6 @@ def test_command(command, tmp_path, monkeypatch, pytestconfig):
             extras = {extra for each in re.findall(r"\.\[(.*?)\]", " ".join(arguments)) for extra in each.split(",")}
             assert extras <= PROJECT["optional-dependencies"].keys()
         case ["sudo", "apt-get", "install", package]:
-            assert any(package in each for each in sources()), f"nothing needs {package}"
+            assert any(package.removeprefix("dataset-") in each for each in sources()), f"nothing needs {package}"
         case _:
             assert command in (ROOT / ".ci/run").read_text(), "nothing runs or checks this"

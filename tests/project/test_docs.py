@@ -7,7 +7,7 @@ import sys
 import pytest
 from commands import ROOT, run
 from launching import launch
-from libraries import require_tool
+from libraries import require_package
 from manual import PAGES, blocks, languages, prose
 
 from aotgrad.frontend import cli
@@ -40,10 +40,11 @@ def without_measurements(text):
 @pytest.mark.parametrize("page", SCRIPTS)
 def test_a_page_runs_as_one_script(page, tmp_path):
     if page in NEEDS:
-        require_tool(NEEDS[page])
-    (tmp_path / "train.py").write_text("".join(blocks(page, "python")))
+        require_package(NEEDS[page])
+    (tmp_path / "train.py").write_text("\n".join(blocks(page, "python")))
     environment = os.environ | {"AOTGRAD_CACHE_DIR": str(tmp_path / "cache")}
-    printed = without_measurements(run(sys.executable, "train.py", cwd=tmp_path, env=environment).stdout)
+    output = run(sys.executable, "train.py", cwd=tmp_path, env=environment).stdout
+    printed = without_measurements(output.replace(f"{tmp_path}/", ""))
     shown = without_measurements("".join(blocks(page, "text")))
     assert [line for line in shown if not any(line in each for each in printed)] == []
 
