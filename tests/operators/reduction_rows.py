@@ -16,7 +16,6 @@ from operator_cases import (
     positive,
     spaced,
 )
-from scipy import special
 
 TIES = data([[1, 3, 3, 2], [0, 0, 0, 0], [-1, -1, 4, 5]])
 NOT_FINITE = fixed([[1, NAN, 2, NAN], [INF, 1, INF, 0], [-INF, -INF, -INF, -INF], [INF, -INF, 0, 1]])
@@ -191,7 +190,7 @@ ROWS = [
     OpCase("all", folding(np.all), [*along_several(), *whole(), *EMPTY, args(TIES, ())], CHOICE_EDGES, BAD_DIMS),
     OpCase(
         "logsumexp",
-        folding(lambda x, axis, keepdims: special.logsumexp(x, axis, keepdims=keepdims) if x.ndim else x),
+        folding(lambda x, axis, keepdims: np.logaddexp.reduce(x, axis, keepdims=keepdims) if x.ndim else x),
         along_several(),
         [args(fixed([[1000, 0, 999], [-INF, 1, 2]]), 1), args(NOT_FINITE, 1), *EMPTY],
         BAD_DIMS,
