@@ -1,6 +1,5 @@
 """Graph text parses back, and malformed text gets an error at the right place."""
 
-
 import pytest
 from compiler_helpers import assert_prints_as, evaluate
 from operator_cases import arguments, run
