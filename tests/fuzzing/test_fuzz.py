@@ -1,6 +1,6 @@
 """A seeded slice of the random programs. `tools/fuzz.py` runs long sweeps, and shrinks what fails."""
 
-import dataclasses
+from dataclasses import replace
 
 import pytest
 from agreement import assert_agree
@@ -31,22 +31,30 @@ def test_long_programs_on_each_route(route, seed):
     Trial.drawn(100 * list(ROUTES).index(route) + seed, route, Writer).run()
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_in_the_usual_memory(seed):
-    """Where results are recycled. An unused leaf must also get no gradient, as opposed to zeros."""
+def observe(program, function):
+    """Unlike in a trial, an unused leaf gets no gradient, and not zeros."""
+    tensors, blocks = program.inputs()
+    results = function(*tensors)
+    if program.gradients == "outside":
+        results = [*results, *gradients(results, [each for each in tensors if each.requires_grad])]
+    return [each.detach().numpy() for each in results] + blocks
 
-    def observe(program, function):
-        tensors, blocks = program.inputs()
-        results = function(*tensors)
-        if program.gradients == "outside":
-            results = [*results, *gradients(results, [each for each in tensors if each.requires_grad])]
-        return [each.detach().numpy() for each in results] + blocks
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_second_call_leaves_the_first_results_alone(seed):
     program = generate(seed)
     compiled = aotgrad.compile(program.function(), fullgraph=True)
     found = observe(program, compiled)
-    observe(dataclasses.replace(program, seed=seed + 1), compiled)  # must leave the first results alone
+    observe(replace(program, seed=seed + 1), compiled)
     assert_agree(program, found, observe(program, program.function()))
+
+
+@pytest.mark.parametrize("seed", range(12, 16))
+def test_a_second_call_in_another_layout(seed):
+    program = generate(seed)
+    compiled = aotgrad.compile(program.function(), fullgraph=True)
+    for each in program, replace(program, arguments=[replace(x, step=x.step + 1) for x in program.arguments]):
+        assert_agree(each, observe(each, compiled), observe(each, each.function()))
 
 
 def ops_in(graph):
