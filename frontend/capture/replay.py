@@ -25,7 +25,6 @@ from aotgrad.frontend.capture.remarks import remarks_on
 from aotgrad.frontend.capture.run import Arguments, Outcome
 from aotgrad.frontend.capture.script import Miss, MustRerun, Replay, as_tuple
 from aotgrad.frontend.capture.stand_ins import External, Outside
-from aotgrad.frontend.errors import CaptureError
 from aotgrad.frontend.functions.random import is_random_state
 from aotgrad.frontend.inspection import folder
 from aotgrad.frontend.memory import Cell, open_stretches, view_array
@@ -145,8 +144,8 @@ class Variant:
         call = script.call(shortcut.call, script.constant(shortcut.descriptor), context, *arrays)
         return [*lines, f"if {call}: {general}"]
 
-    def backward_variants(self, values: Mapping[Symbol, int]) -> Iterator[Variant | CaptureError]:
-        """For each piece, its whole backward, or why that is not one program. This uses the variant up."""
+    def backward_variants(self, values: Mapping[Symbol, int]) -> Iterator[Variant | Exception]:
+        """For each piece, its whole backward, or why it raises or is not one program. This uses the variant up."""
         for tensor in self._tensors:  # hooks may hold these, and capture wants arrays; none is ever read
             tensor._type, tensor._strides = evaluated((tensor._type, tensor._strides), values)
             tensor._data = allocator.empty_strided(tensor.dtype, tensor.shape, tensor.stride())
@@ -158,8 +157,8 @@ class Variant:
             try:
                 with using(grad=False):
                     variant = derivatives.capture(request, evaluated(python_state, values), given)[0]
-            except CaptureError as refusal:
-                yield refusal
+            except Exception as error:  # such as for a result that the function has differentiated itself
+                yield error
             else:
                 yield variant
 

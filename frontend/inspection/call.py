@@ -31,7 +31,7 @@ class InspectedCall:
         return self.variant.annotated()
 
     @cached_property
-    def backwards(self) -> list[Variant | CaptureError]:
+    def backwards(self) -> list[Variant | Exception]:
         """One for each piece. Making them uses the variant up, so whatever else it knows is asked first."""
         forward, derived = self.forward, list(self.variant.backward_variants(self.values))
         for number, each in enumerate(derived):
@@ -39,7 +39,8 @@ class InspectedCall:
             if isinstance(each, Variant):
                 each.forward.name, each.forward.remarks = name, remarks_on_backward(each, self.variant, number)
             else:
-                note = f"{name} is not one program: {str(each).partition(chr(10))[0]}"
+                problem = "is not one program" if isinstance(each, CaptureError) else "raises"
+                note = f"{name} {problem}: {str(each).partition(chr(10))[0]}"
                 forward.remarks = forward.remarks._replace(effects=[*forward.remarks.effects, note])
         return derived
 

@@ -50,6 +50,8 @@ def profile_of_call(call: InspectedCall) -> Profile:
     for (derivatives, _), backward in zip(variant.backwards, call.backwards, strict=True):
         if isinstance(backward, CaptureError):
             notes.append(f"Its backward is left out, since Python runs within it: {backward}")
+        elif isinstance(backward, Exception):
+            notes.append(f"Its backward is left out, since it raises: {backward}")
         else:
             saved = _saved_values(variant, derivatives, arrays, values)
             kernels += _measured(backward, dict(_backward_inputs(backward, saved, values)), values)

@@ -188,3 +188,15 @@ def test_modules_and_entries_are_explained_too():
     assert "weight is f32[2, 3]" in aotgrad.compile(aotgrad.nn.Linear(3, 2)).explain(aotgrad.ones(3))
     energy = aotgrad.entry(x=aotgrad.Spec(["n"]), grad=["x"])(lambda x: x.sin().sum())
     assert re.search(r"Program \S+_backward: .*\n  kernel 0, fused \[n\]: .*cos", energy.explain())
+
+
+def test_a_result_whose_backward_would_raise_is_explained_and_dumped():
+    @aotgrad.compile
+    def step(x):
+        (loss := (x * x).sum()).backward()
+        return loss
+
+    x = aotgrad.ones(3, requires_grad=True)
+    for text in (step.explain(x), step.dump(x, stage="backward")):
+        assert "step_backward raises: Trying to backward through the graph a second time" in text
+    assert "left out, since it raises" in str(step.profile(x))
