@@ -105,8 +105,8 @@ FORMS = [
         "rounded",
         "F.avg_pool2d({image}, 2, {strides}, {margin})", "T.linalg.cholesky({definite})", "T.linalg.inv({regular})",
         "T.linalg.det({regular})", "T.linalg.slogdet({regular})[1]", "T.linalg.solve({regular}, {square}.mT)",
-        "T.linalg.solve_triangular({definite}, {square}, upper={either})", "T.linalg.qr({definite}).R",
-        "T.linalg.qr({definite}[..., :3]).Q",
+        "T.linalg.solve_triangular({definite}, {square}, upper={either})",
+        "T.linalg.qr({definite}).R ** 2", "T.linalg.qr({definite}[..., :3]).Q ** 2",  # rounding can decide the signs
         rank=2,
     ),
     *_forms(
