@@ -28,7 +28,7 @@ _NAMES_BY_MODULE = {
         "deg2rad float_power fmax fmin frac heaviside isin isneginf isposinf positive rad2deg rsub signbit"
     ),
     "frontend.functions.assignment": "index_copy index_put scatter",
-    "frontend.functions.conversion": "allclose clone equal is_floating_point is_tensor numel",
+    "frontend.functions.conversion": "clone is_floating_point is_tensor numel",
     "frontend.functions.creation": (
         "arange as_tensor asarray empty empty_like eye from_numpy full full_like linspace logspace ones ones_like "
         "scalar_tensor tensor zeros zeros_like"
@@ -61,6 +61,7 @@ _NAMES_BY_MODULE = {
         "Generator default_generator get_rng_state initial_seed manual_seed rand rand_like randint randint_like randn "
         "randn_like randperm seed set_rng_state"
     ),
+    "frontend.functions.reading": "allclose equal",
     "frontend.functions.rearranging": (
         "block_diag broadcast_shapes broadcast_tensors broadcast_to cartesian_prod concat concatenate diff flip "
         "fliplr flipud hstack meshgrid moveaxis movedim ravel repeat_interleave roll rot90 row_stack swapdims tile "
@@ -81,7 +82,7 @@ _NAMES_BY_MODULE = {
     "frontend.functions.statistics": "aminmax corrcoef cov dist nanmean nansum renorm trapezoid",
     "frontend.functions.strided": "as_strided",
     "frontend.functions.summation": "einsum tensordot",
-    "frontend.limits": "e finfo iinfo inf nan pi",
+    "frontend.constants": "e finfo iinfo inf nan pi",
     "frontend.memory_formats": "channels_last channels_last_3d contiguous_format memory_format preserve_format",
     "frontend.modes": "enable_grad inference_mode is_grad_enabled is_inference_mode_enabled no_grad set_grad_enabled",
     "frontend.nn.functional.convolution": "conv1d conv2d conv_transpose1d conv_transpose2d",

@@ -3,10 +3,6 @@
 from aotgrad.frontend.functions.primitives import sigmoid, tanh
 from aotgrad.frontend.nn.functional.activations import (
     celu,
-    dropout,
-    dropout1d,
-    dropout2d,
-    dropout3d,
     elu,
     elu_,
     gelu,
@@ -38,6 +34,7 @@ from aotgrad.frontend.nn.functional.activations import (
 )
 from aotgrad.frontend.nn.functional.attention import scaled_dot_product_attention
 from aotgrad.frontend.nn.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, unfold
+from aotgrad.frontend.nn.functional.dropout import dropout, dropout1d, dropout2d, dropout3d
 from aotgrad.frontend.nn.functional.interpolation import interpolate
 from aotgrad.frontend.nn.functional.linear import bilinear, embedding, linear, one_hot
 from aotgrad.frontend.nn.functional.losses import (

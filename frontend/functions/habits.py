@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aotgrad.frontend import absent as absent, dispatch, memory, pickling as pickling, symbolic
-from aotgrad.frontend.functions import conversion, creation, legacy as legacy
+from aotgrad.frontend.functions import conversion, creation
 from aotgrad.frontend.functions.binding import method, require_tensors
 from aotgrad.frontend.functions.promotion import Operand, common_dtype, fitted
 from aotgrad.frontend.modes import current

@@ -1,14 +1,41 @@
-"""Sequences of different lengths, packed without padding. The lengths are read, so compiled callers are re-run."""
+"""Sequences of different lengths, padded or packed. Packing reads the lengths, so compiled callers are re-run."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from aotgrad.frontend.functions import creation
-from aotgrad.frontend.nn.packing import pad_sequence
+from aotgrad.frontend.functions import creation, shapes
+from aotgrad.frontend.functions.binding import require_tensors
+from aotgrad.frontend.nn.functional.padding import pad
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime import dtypes
+
+
+def pad_sequence(
+    sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> Tensor:
+    """Stack tensors that differ in their first size."""
+    listed = list(sequences)
+    require_tensors("pad_sequence", *listed)
+    if not listed:
+        raise RuntimeError("pad_sequence: expected at least one sequence")
+    if padding_side not in ("left", "right"):
+        raise RuntimeError(f"pad_sequence: padding_side must be 'left' or 'right', got {padding_side!r}")
+    longest = max(each.shape[0] for each in listed)
+
+    def padded(sequence: Tensor) -> Tensor:
+        missing = longest - sequence.shape[0]
+        ends = (missing, 0) if padding_side == "left" else (0, missing)
+        return pad(sequence.to(listed[0].dtype), (0, 0) * (sequence.ndim - 1) + ends, value=padding_value)
+
+    return shapes.stack([padded(each) for each in listed], 0 if batch_first else 1)
+
+
+def unpad_sequence(padded_sequences: Tensor, lengths: Iterable[int], batch_first: bool = False) -> list[Tensor]:
+    """The inverse of `pad_sequence`."""
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    return [row[: int(length)].clone() for row, length in zip(rows, lengths, strict=True)]
 
 
 class PackedSequence(NamedTuple):

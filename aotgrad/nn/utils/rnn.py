@@ -1,7 +1,13 @@
 """Sequences of different lengths as one batch."""
 
-from aotgrad.frontend.nn.packing import pad_sequence, unpad_sequence
-from aotgrad.frontend.nn.sequences import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
+from aotgrad.frontend.nn.sequences import (
+    PackedSequence,
+    pack_padded_sequence,
+    pack_sequence,
+    pad_packed_sequence,
+    pad_sequence,
+    unpad_sequence,
+)
 
 __all__ = [
     "PackedSequence",

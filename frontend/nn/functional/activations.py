@@ -1,4 +1,4 @@
-"""Activations and dropout."""
+"""Activations."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from aotgrad.frontend.functions.promotion import converted, fitted, require_kind
 from aotgrad.frontend.nn.functional.arguments import floats
 from aotgrad.frontend.tensor import Tensor, normalize_dim
 from aotgrad.ir import ops
-from aotgrad.runtime import dtypes
 from aotgrad.runtime.dtypes import Kind
 
 _TINY = float(np.finfo(np.float32).tiny)
@@ -27,7 +26,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _activate(op: str, x: Tensor, inplace: bool, compute: Callable[[Tensor], Tensor]) -> Tensor:
+def activate(op: str, x: Tensor, inplace: bool, compute: Callable[[Tensor], Tensor]) -> Tensor:
     compute = rounded_once(compute)
     return dispatch.write(f"{op}_", floats(op, x), compute) if inplace else compute(floats(op, x))
 
@@ -40,7 +39,7 @@ def relu(input: Tensor, inplace: bool = False) -> Any:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x above 0, and negative_slope * x below."""
-    return _activate("leaky_relu", input, inplace, lambda x: where(x > 0, x, x * negative_slope))
+    return activate("leaky_relu", input, inplace, lambda x: where(x > 0, x, x * negative_slope))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -59,24 +58,24 @@ def _exponential_below_zero(x: Tensor, alpha: float, rate: float = 1.0) -> Tenso
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and alpha * (exp(x) - 1) below."""
-    return _activate("elu", input, inplace, lambda x: _exponential_below_zero(x, alpha))
+    return activate("elu", input, inplace, lambda x: _exponential_below_zero(x, alpha))
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and alpha * (exp(x / alpha) - 1) below."""
     if alpha == 0:
         raise RuntimeError("celu: alpha cannot be 0")
-    return _activate("celu", input, inplace, lambda x: _exponential_below_zero(x, alpha, 1 / alpha))
+    return activate("celu", input, inplace, lambda x: _exponential_below_zero(x, alpha, 1 / alpha))
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    return _activate("selu", input, inplace, lambda x: _exponential_below_zero(x, _SELU_ALPHA) * _SELU_SCALE)
+    return activate("selu", input, inplace, lambda x: _exponential_below_zero(x, _SELU_ALPHA) * _SELU_SCALE)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x * sigmoid(x)."""
-    return _activate("silu", input, inplace, lambda x: x * ops.sigmoid(x))
+    return activate("silu", input, inplace, lambda x: x * ops.sigmoid(x))
 
 
 @function
@@ -132,17 +131,17 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """clamp(x / 6 + 1 / 2, 0, 1)."""
-    return _activate("hardsigmoid", input, inplace, _hardsigmoid)
+    return activate("hardsigmoid", input, inplace, _hardsigmoid)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * hardsigmoid(x)."""
-    return _activate("hardswish", input, inplace, lambda x: x * ((_clipped(x, -3, 3) + 3) / 6))
+    return activate("hardswish", input, inplace, lambda x: x * ((_clipped(x, -3, 3) + 3) / 6))
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * tanh(softplus(x))."""
-    return _activate("mish", input, inplace, lambda x: x * ops.tanh(softplus(x)))
+    return activate("mish", input, inplace, lambda x: x * ops.tanh(softplus(x)))
 
 
 @rounded_once
@@ -261,46 +260,3 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: i
     dim = normalize_dim("gumbel_softmax", dim, soft.ndim)
     classes = positions(soft._type.shape[dim]).reshape(ops.replace_at((1,) * soft.ndim, dim, -1))
     return (soft - soft.detach()) + ops.eq(classes, reductions.argmax(soft, dim, keepdim=True))
-
-
-def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, own_dims: int | None = None) -> Tensor:
-    """One draw is shared along all but the first `own_dims` dimensions."""
-    if not 0 <= p <= 1:
-        raise ValueError(f"{op}: p must be between 0 and 1, got {p}")
-    if not training or p == 0:
-        return x
-    if own_dims is None:
-        draws = random.rand_like(floats(op, x), dtype=dtypes.float32)
-    else:
-        draws = random.rand(*x.shape[:own_dims], *(1,) * (x.ndim - own_dims), dtype=dtypes.float32, device=x.device)
-    return _activate(op, x, inplace, lambda x: x * (converted(draws >= p, x.dtype) * (0 if p == 1 else 1 / (1 - p))))
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zeroes each element with the probability `p`, and scales the rest by 1 / (1 - p)."""
-    require_tensors("dropout", input)
-    return _dropped("dropout", input, p, training, inplace)
-
-
-def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Drops whole channels, as do the next two."""
-    require_tensors("dropout1d", input)
-    if input.ndim not in (2, 3):
-        raise RuntimeError(f"dropout1d: expected 2 or 3 dimensions, got {input._type}")
-    return _dropped("dropout1d", input, p, training, inplace, input.ndim - 1)
-
-
-def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """As in PyTorch, the first dimension is always a batch."""
-    require_tensors("dropout2d", input)
-    if input.ndim < 2:
-        raise RuntimeError(f"dropout2d: expected a batch and a channel dimension, got {input._type}")
-    return _dropped("dropout2d", input, p, training, inplace, 2)
-
-
-def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """`dropout` of whole channels of volumes."""
-    require_tensors("dropout3d", input)
-    if not input.ndim:
-        raise RuntimeError(f"dropout3d: expected a channel dimension, got {input._type}")
-    return _dropped("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)

@@ -12,8 +12,8 @@ from aotgrad.frontend.functions.creation import positions
 from aotgrad.frontend.functions.elementwise import where
 from aotgrad.frontend.functions.products import multiply
 from aotgrad.frontend.modes import current
-from aotgrad.frontend.nn.functional.activations import dropout
 from aotgrad.frontend.nn.functional.arguments import floats
+from aotgrad.frontend.nn.functional.dropout import dropout
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.runtime import dtypes

@@ -9,7 +9,8 @@ from typing import Any
 from aotgrad.frontend.functions import creation, shapes
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn import init
-from aotgrad.frontend.nn.functional import activations, attention, linear
+from aotgrad.frontend.nn.functional import attention, linear
+from aotgrad.frontend.nn.functional.dropout import dropout
 from aotgrad.frontend.nn.functional.padding import pad
 from aotgrad.frontend.nn.layers.linear import Linear
 from aotgrad.frontend.nn.module import Module, Parameter
@@ -144,7 +145,7 @@ class MultiheadAttention(Module):
         weights = None
         if need_weights:
             scores = q @ k.mT * self.head_dim**-0.5
-            weights = activations.dropout((scores if penalty is None else scores + penalty).softmax(-1), p)
+            weights = dropout((scores if penalty is None else scores + penalty).softmax(-1), p)
             mixed = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aotgrad.frontend.nn.functional import activations
+from aotgrad.frontend.nn.functional import dropout
 from aotgrad.frontend.nn.module import Module, shown
 from aotgrad.frontend.tensor import Tensor
 
@@ -23,25 +23,25 @@ class Dropout(_Dropout):
     """`functional.dropout`, until `eval()`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.dropout(input, self.p, self.training, self.inplace)
+        return dropout.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_Dropout):
     """`functional.dropout1d`, until `eval()`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.dropout1d(input, self.p, self.training, self.inplace)
+        return dropout.dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_Dropout):
     """`functional.dropout2d`, until `eval()`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.dropout2d(input, self.p, self.training, self.inplace)
+        return dropout.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(_Dropout):
     """`functional.dropout3d`, until `eval()`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.dropout3d(input, self.p, self.training, self.inplace)
+        return dropout.dropout3d(input, self.p, self.training, self.inplace)

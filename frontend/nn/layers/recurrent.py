@@ -11,7 +11,7 @@ from aotgrad.frontend.functions import creation, elementwise, primitives, shapes
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn import init
-from aotgrad.frontend.nn.functional.activations import dropout
+from aotgrad.frontend.nn.functional.dropout import dropout
 from aotgrad.frontend.nn.functional.linear import linear
 from aotgrad.frontend.nn.module import Module, Parameter
 from aotgrad.frontend.nn.sequences import PackedSequence, padded_with_mask, repacked
