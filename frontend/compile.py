@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import operator
 import sys
+import time
 import types
 import warnings
 from collections import Counter
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 MAX_VARIANTS = 32
 # A function that keeps being refused is tried again after ever more calls, up to this many.
 _LONGEST_PAUSE = 256
+# Or more, if an attempt would cost each call more than this, as when it has to guard a list that keeps growing.
+_SECONDS_PER_PAUSED_CALL = 1e-4
 
 Captured = tuple[Variant, Replay | None]
 """With its replay, if that is compiled already."""
@@ -173,7 +176,7 @@ class CompiledFunction:
 
     def _new_replay(self, arguments: Arguments, miss: Miss | None) -> Replay | None:
         recorders: list[Recorder] = []
-        stopwatch = Stopwatch()
+        stopwatch, start = Stopwatch(), time.thread_time()
         try:
             with self._turns.capturing() as is_safe, ExitStack() as undo:
                 if not is_safe:
@@ -189,7 +192,7 @@ class CompiledFunction:
                 return None
             if self._fullgraph and not recorder.is_excused:
                 raise
-            self._note_refusal(str(error))
+            self._note_refusal(str(error), time.thread_time() - start)
             if not recorder.changes_state:  # else the guards describe the past
                 self._reruns = [(recorder.script.conditions(), self._refusal), *self._reruns[:7]]
             return None
@@ -201,10 +204,11 @@ class CompiledFunction:
         self._refusals = 0
         return replay
 
-    def _note_refusal(self, reason: str) -> None:
+    def _note_refusal(self, reason: str, seconds: float = 0) -> None:
         self._refusal, self._refusals = reason, self._refusals + 1
         self._history.note_rerun(reason)
-        self._pause = min(2 ** min(self._refusals, 20) // 16, _LONGEST_PAUSE)
+        longest = max(_LONGEST_PAUSE, int(seconds / _SECONDS_PER_PAUSED_CALL))
+        self._pause = min(2 ** min(self._refusals, 30) // 16, longest)
 
     def _out_of_variants(self) -> str:
         if not self._limit_reached:

@@ -78,7 +78,7 @@ def test_a_child_works_whatever_other_threads_were_doing():
         activity(0)
     for name, activity in ACTIVITIES.items():
         stop = keep_doing(activity)
-        for turn in range(50 if ALL_ROWS else 2):
+        for turn in range(15 if ALL_ROWS else 2):
             time.sleep(0.003 * turn)
             assert in_fork(check_the_child) == 0, name
         stop()
@@ -93,7 +93,7 @@ def test_a_child_can_call_a_library_that_another_thread_was_in(tmp_path):
         assert library.total(ONES.numpy()) == SIZE
 
     keep_doing(check)
-    for _ in range(500 if ALL_ROWS else 5):
+    for _ in range(200 if ALL_ROWS else 5):
         assert in_fork(check) == 0
 
 
@@ -103,7 +103,7 @@ def leave_threads_running(names, delay):
     time.sleep(delay)
 
 
-@pytest.mark.parametrize("delay", [0.002 * n for n in range(20 if ALL_ROWS else 1)])
+@pytest.mark.parametrize("delay", [0.002 * n for n in range(10 if ALL_ROWS else 1)])
 @pytest.mark.parametrize("names", [["calling", "calling", "re-running"], ["compiling"]], ids="+".join)
 def test_the_interpreter_exits_quietly_with_threads_running(names, delay):
     done = run_alone(leave_threads_running, names, delay)

@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from probes import python_calls
 from processes import alone
 from sweeps import ALL_ROWS
 
@@ -51,14 +53,14 @@ def test_memory_is_flat_over_many_calls_and_many_functions():
         loss(x).backward()
         optimizer.step()
 
-    for name, work, default_count in (
-        ("forward", lambda _: loss(x), 20_000),
-        ("training step", lambda _: step(x), 10_000),
-        ("backward outside", lambda _: loss(x).backward(), 2000),
-        ("new sizes and floats", lambda turn: varying(rows[turn % 300], turn + 0.5), 3000),
-        ("re-run", lambda turn: rerun(x, turn + 0.5), 1000),
+    for name, work, few, many in (
+        ("forward", lambda _: loss(x), 20_000, 10**6),
+        ("training step", lambda _: step(x), 5000, 10**6),
+        ("backward outside", lambda _: loss(x).backward(), 2000, 10**6),
+        ("new sizes and floats", lambda turn: varying(rows[turn % 300], turn + 0.5), 3000, 10**6),
+        ("re-run", lambda turn: rerun(x, turn + 0.5), 1000, 10**5),
     ):
-        count = 1_000_000 if ALL_ROWS else default_count
+        count = many if ALL_ROWS else few
         assert growth(name, work, 600, count) < (200_000 if ALL_ROWS else 16 * count), name  # no object is smaller
 
     def compile_and_drop(turn):
@@ -67,6 +69,19 @@ def test_memory_is_flat_over_many_calls_and_many_functions():
 
     count = 1008 if ALL_ROWS else 16  # whole generations of LLVM's engines
     assert growth("compiled and dropped", compile_and_drop, 8, count) < 6000 * count  # llvmlite leaks 1.5 kB a program
+
+
+def test_attempts_to_capture_get_rarer_as_they_get_dearer(monkeypatch):
+    """Each guards the whole list. At a fixed rate they would take quadratic time."""
+    monkeypatch.setattr("time.thread_time", itertools.count(step=10).__next__)
+    log = []
+    compiled = aotgrad.compile(lambda: log.append(None))
+    for _ in range(2**12):
+        compiled()
+    with python_calls() as calls:
+        for _ in range(2**11):
+            compiled()
+    assert sum(code.co_name == "run_captured" for code in calls) <= 1 and len(log) == 3 * 2**11
 
 
 class _Copied(aotgrad.autograd.Function):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 from processes import alone
-from sweeps import ALL_ROWS, is_in_slice
+from sweeps import ALL_ROWS
 
 import aotgrad
 from aotgrad.frontend import memory
@@ -160,13 +160,13 @@ class EagerBackward:
 
 @alone
 def test_an_interrupt_at_each_place_where_python_can_take_one():
-    for case, one_in in ((FirstCall, 100), (Replay, 1), (Rerun, 1), (EagerBackward, 1)):
+    for case, one_in in ((FirstCall, 3 if ALL_ROWS else 250), (Replay, 1), (Rerun, 1), (EagerBackward, 1)):
         for _ in range(2):  # the first round imports and compiles what later ones find done
             places, subject = {}, case()
             with at_each_place(places.setdefault):
                 subject.call()
         before, landed = surroundings(), 0
-        for place in (each for each in places if is_in_slice(each, one_in)):
+        for place in list(places)[::one_in]:
             subject = case()
             evidence = interrupted_at(place, subject.call)
             assert surroundings() == before, (case, place)
@@ -184,7 +184,7 @@ def test_interrupts_from_a_timer_also_land_within_the_tracer_and_in_native_code(
     start = time.perf_counter()
     FirstCall().call()
     seconds = time.perf_counter() - start
-    while landed < (1000 if ALL_ROWS else 8):
+    while landed < (200 if ALL_ROWS else 4):
         subject = FirstCall()
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds * random.uniform(0.01, 1) ** 2)

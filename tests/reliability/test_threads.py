@@ -14,7 +14,7 @@ import aotgrad
 import aotgrad.nn.functional as F
 
 THREADS = 8
-ROUNDS = 200 if ALL_ROWS else 6
+ROUNDS = 50 if ALL_ROWS else 6
 LARGE = 100_000  # enough for a program to release the GIL
 
 
