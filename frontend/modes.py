@@ -94,14 +94,20 @@ def inspecting() -> Iterator[None]:
         current.is_inspecting = outer
 
 
-@contextmanager
-def recording_to(recorder: Recorder | None) -> Iterator[None]:
-    """With None, ops within the block act on the real tensors, even during a capture."""
-    outer, current.recorder = current.recorder, recorder
-    try:
-        yield
-    finally:
-        current.recorder = outer
+class recording_to:
+    """With None, ops within the block act on the real tensors, even during a capture.
+
+    It is no generator, since one that a Ctrl-C leaves behind would put its recorder back at some later time.
+    """
+
+    def __init__(self, recorder: Recorder | None) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        self._outer, current.recorder = current.recorder, self._recorder
+
+    def __exit__(self, *exception: object) -> None:
+        current.recorder = self._outer
 
 
 def is_grad_enabled() -> bool:

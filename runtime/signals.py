@@ -55,11 +55,12 @@ class deferred:
 
     def __enter__(self) -> None:
         self._is_outermost, self._was_interruptible = not _thread.is_deferring, _thread.is_interruptible
-        self._relays: dict[int, _Relay] = {}
+        self._relayed: list[int] = []
         if self._is_outermost and threading.current_thread() is threading.main_thread():
             for number in _DEFERRED:
                 if callable(handler := signal.getsignal(number)):
-                    signal.signal(number, self._relays.setdefault(number, _Relay(handler)))
+                    signal.signal(number, _Relay(handler))
+                    self._relayed.append(number)
         _thread.is_deferring, _thread.is_interruptible = True, False
 
     def __exit__(self, *exception: object) -> None:
@@ -67,8 +68,8 @@ class deferred:
             _thread.is_interruptible = self._was_interruptible
             return
         try:
-            for number, relay in self._relays.items():
-                if signal.getsignal(number) is relay:
+            for number in self._relayed:
+                if isinstance(relay := signal.getsignal(number), _Relay):  # or the block has set a new handler
                     signal.signal(number, relay.handler)
         finally:
             waiting, raised = _thread.waiting, _thread.raised

@@ -3,10 +3,9 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 MAX_THREADS = 256
 _chosen: int | None = None
@@ -71,9 +70,3 @@ def limit_default(count: int) -> None:
     """For a process that shares its cores with others."""
     global _default_limit
     _default_limit = min(count, MAX_THREADS)
-
-
-def unless_forked(stop_threads: Callable[[Any], object]) -> Callable[[Any], object]:
-    """`stop_threads`, made harmless in a forked child, which has none of its parent's threads to join."""
-    owner = os.getpid()
-    return lambda handle: os.getpid() == owner and stop_threads(handle)

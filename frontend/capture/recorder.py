@@ -29,7 +29,7 @@ from aotgrad.ir.types import TensorType, contiguous_strides
 from aotgrad.runtime import devices, dtypes
 from aotgrad.runtime.versions import VersionCounter
 
-MAX_NODES = 200_000
+MAX_NODES = 100_000
 
 SetUp = Callable[[], Callable[[], object]]
 """Makes a change to Python state, and returns the function that undoes it."""

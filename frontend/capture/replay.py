@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from aotgrad.codegen.image import image_of
 from aotgrad.codegen.jit import Executable, FailedCheck, OverlappingInputs
@@ -13,8 +13,8 @@ from aotgrad.codegen.stopwatch import Stopwatch
 from aotgrad.frontend import gpu
 from aotgrad.frontend.autograd import tangents
 from aotgrad.frontend.autograd.hooks import GradientHooks
-from aotgrad.frontend.autograd.tape import AccumulateGrad, DeadEnd, Edge, edge_of, hooks_of_leaf
-from aotgrad.frontend.capture import communication, native_tensors, pieces, stretch
+from aotgrad.frontend.autograd.tape import AccumulateGrad, DeadEnd, Edge, edge_of
+from aotgrad.frontend.capture import communication, effects, native_tensors, pieces
 from aotgrad.frontend.capture.backward import CompiledBackward
 from aotgrad.frontend.capture.derivatives import Derivatives, Layout, Request, packed
 from aotgrad.frontend.capture.escapes import Escapes
@@ -27,10 +27,10 @@ from aotgrad.frontend.capture.script import Miss, MustRerun, Replay, as_tuple
 from aotgrad.frontend.capture.stand_ins import External, Outside
 from aotgrad.frontend.functions.random import is_random_state
 from aotgrad.frontend.inspection import folder
-from aotgrad.frontend.memory import Cell, open_stretches, view_array
+from aotgrad.frontend.memory import Cell, view_array
 from aotgrad.frontend.modes import current, recording_to, using
-from aotgrad.frontend.tensor import Tensor, ViewOf, make_tensor
-from aotgrad.ir import autodiff, ops
+from aotgrad.frontend.tensor import Tensor, make_tensor
+from aotgrad.ir import autodiff
 from aotgrad.ir.graph import Graph, Node, Output, extract, needed_for
 from aotgrad.ir.origin import Origin
 from aotgrad.ir.sizes import Symbol
@@ -39,7 +39,6 @@ from aotgrad.ir.types import contiguous_strides
 from aotgrad.runtime import allocator
 from aotgrad.runtime.devices import CPU
 from aotgrad.runtime.dtypes import Array
-from aotgrad.runtime.locks import UPDATING
 from aotgrad.runtime.versions import VersionCounter
 
 _BEFORE_ANY_WRITE = FailedCheck, OverlappingInputs, MemoryError
@@ -109,7 +108,7 @@ class Variant:
         replay = script.ending_in(prologue + self._with_writes_counted(call))
         stopwatch.lap("load")
         draws = any(is_random_state(each.real) for each in self._written)
-        return _taking_turns(replay) if draws or self.recorder.adds_to_callers_grads else replay
+        return effects.taking_turns(replay) if draws or self.recorder.adds_to_callers_grads else replay
 
     def _with_writes_counted(self, call: list[str]) -> list[str]:
         """The call, and the actions. A Ctrl-C during the call is raised just after it, and must hide no write."""
@@ -327,9 +326,11 @@ class Variant:
             if (view := tensor._view) and tensor._counter:
                 missed_writes = tensor._counter.value - view.version
                 model = script.sized(
-                    _ViewModel(view.steps, missed_writes, view.restriction, view.shares_tangent, view.is_severed)
+                    effects.ViewModel(view.steps, missed_writes, view.restriction, view.shares_tangent, view.is_severed)
                 )
-                script.actions.append(script.call(_make_view, variable, self._escapes.expression(view.base), model))
+                script.actions.append(
+                    script.call(effects.make_view, variable, self._escapes.expression(view.base), model)
+                )
 
     # History
 
@@ -382,14 +383,14 @@ class Variant:
             if each.stand_in._node is not each.history:
                 history = self._edges[owners[each.stand_in]] if each.stand_in in owners else "None"
                 script.actions.append(
-                    script.call(_set_history, each.variable, history, str(each.stand_in._requires_grad))
+                    script.call(effects.set_history, each.variable, history, str(each.stand_in._requires_grad))
                 )
         script.actions += (
             f"{self._escapes.expression(x)}.retain_grad()" for x in owners if x._node and x._node._retains(x)
         )
         for owner, added in self._own_hooks.items():
             target = self._escapes.expression(owner) if isinstance(owner, Tensor) else self._edges[owner]
-            script.actions.append(script.call(_add_hooks, target, added))
+            script.actions.append(script.call(effects.add_hooks, target, added))
 
     def _late(self, hooks: Any) -> str:
         """Saved-tensor hooks are found only once the pieces are. By then the tensors are made."""
@@ -425,46 +426,3 @@ class Variant:
             return self._script.call(edge_of, self._tensors[step.variable])
         assert isinstance(step, AccumulateGrad | DeadEnd)
         return self._script.constant((DeadEnd(()), 0))
-
-
-def _taking_turns(replay: Replay) -> Replay:
-    """Programs run without the GIL. Two at once would lose a gradient, or draw the same numbers."""
-
-    def in_turn(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with UPDATING:
-            if open_stretches:
-                stretch.flush_all()
-            return replay(args, kwargs)
-
-    return in_turn
-
-
-class _ViewModel(NamedTuple):
-    steps: tuple[ops.ViewStep, ...]
-    missed_writes: int
-    restriction: str | None
-    shares_tangent: bool
-    is_severed: bool
-
-
-def _make_view(tensor: Tensor, source: Tensor, model: _ViewModel) -> None:
-    assert tensor._counter is not None
-    origin, version = source._view or ViewOf(source, (), 0, None), tensor._counter.value - model.missed_writes
-    restriction, shares_tangent = (
-        model.restriction or origin.restriction,
-        model.shares_tangent and origin.shares_tangent,
-    )
-    tensor._view = ViewOf(origin.base, origin.steps + model.steps, version, restriction, shares_tangent)
-    tensor._view.is_severed = model.is_severed
-
-
-def _set_history(tensor: Tensor, edge: Any, requires_grad: bool) -> None:
-    model = tensor.detach()
-    model._requires_grad, (model._node, model._output_nr) = requires_grad, edge or (None, 0)
-    tensor._adopt_history(model)
-
-
-def _add_hooks(owner: Any, added: Sequence[tuple[dict[int, Any], int]]) -> None:
-    hooks = hooks_of_leaf(owner) if isinstance(owner, Tensor) else owner[0]._hooks_of(owner[1])
-    hooks.transforms.extend(*added[0])
-    hooks.after_accumulation.extend(*added[1])

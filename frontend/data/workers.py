@@ -91,8 +91,8 @@ def _serve(
     os._exit(0)  # without waiting for the thread, whose reader has gone
 
 
-def _stop(processes: list[Any]) -> None:
-    for each in processes:
+def _stop(processes: list[Any], parent: int) -> None:
+    for each in processes if os.getpid() == parent else ():  # a forked child must leave them alone
         each.kill()
         each.join()
 
@@ -107,7 +107,7 @@ class Workers:
         self._pipes: list[Connection] = []
         self._awaited: deque[int] = deque()
         """The worker of each request that is on its way."""
-        weakref.finalize(self, threads.unless_forked(_stop), self._processes)
+        weakref.finalize(self, _stop, self._processes, os.getpid())
         for number in range(count):
             ours, theirs = multiprocessing.Pipe()
             arguments = theirs, WorkerInfo(number, count, seed + number, dataset), set_up, start

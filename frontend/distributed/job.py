@@ -51,19 +51,24 @@ class Job:
         self.communicators: list[Any] = []
         """Of each group that was ever made. None if this rank is not in it."""
         self.local_rank = 0
-        self.call_counts: Array = np.zeros(_MOST_GROUPS, np.int64)
-        """How many collectives this rank has begun in each group. The others can read it."""
+        self._counts: Array = np.zeros(_MOST_GROUPS + 2 * self.world.size, np.int64)
+        """The other ranks can read these."""
         if self.world.size > 1:
             end_job_on_exception()
             machine = self.world.Split_type(mpi.COMM_TYPE_SHARED, self.world.rank)
             self.local_rank = machine.rank
             cores.share(machine.allgather(os.sched_getaffinity(0)))
             machine.Free()
-            self._window = mpi.Win.Allocate(self.call_counts.nbytes, self.call_counts.itemsize, comm=self.world)
-            self.call_counts = np.frombuffer(self._window.tomemory(), np.int64)
-            self.call_counts[:] = 0
+            self._window = mpi.Win.Allocate(self._counts.nbytes, self._counts.itemsize, comm=self.world)
+            self._counts = np.frombuffer(self._window.tomemory(), np.int64)
+            self._counts[:] = 0
             self.world.Barrier()
             atexit.register(self._leave, os.getpid())
+        self.call_counts, self.sends, self.receives = self._parts(self._counts)
+
+    def _parts(self, counts: Array) -> list[Array]:
+        """How many collectives a rank has begun in each group, and how many sends to and receives from each rank."""
+        return np.split(counts, [_MOST_GROUPS, _MOST_GROUPS + self.world.size])
 
     def add_group(self, ranks: tuple[int, ...]) -> int:
         """All ranks call this together. Returns the group's number."""
@@ -86,10 +91,11 @@ class Job:
         return np.array([words[name] for name in HANDLES], np.uint64).view(np.int64)
 
     def _leave(self, process: int) -> None:
-        """Wait for the others to end too. One that has begun a collective which this rank has not never would."""
+        """Wait for the others to end too. One that has begun what this rank has not matched never would."""
         if os.getpid() != process or self.mpi.Is_finalized():
             return
-        ours, theirs = self.call_counts.copy(), np.zeros_like(self.call_counts)
+        theirs = np.zeros_like(self._counts)
+        calls, sends, receives = self._parts(theirs)
         shared = [number for number, each in enumerate(self.communicators) if each is not None]
         all_ended = self.world.Ibarrier()
         self._window.Lock_all()
@@ -97,8 +103,13 @@ class Job:
             reading = self._window.Rget(theirs, rank)
             while not reading.Test():
                 time.sleep(_POLLING_SECONDS)
-            if (theirs > ours)[shared].any():
-                message = f"aotgrad: rank {self.world.rank} has ended, but rank {rank} waits for it in a collective"
+            unmatched = {
+                "a collective": (calls > self.call_counts)[shared].any(),
+                "send": sends[self.world.rank] > self.receives[rank],
+                "recv": receives[self.world.rank] > self.sends[rank],
+            }
+            for call in filter(unmatched.get, unmatched):
+                message = f"aotgrad: rank {self.world.rank} has ended, but rank {rank} waits for it in {call}"
                 print(message, file=sys.stderr)
                 _kill_job()
             if all_ended.Test():

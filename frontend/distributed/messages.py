@@ -70,17 +70,24 @@ def send(tensor: Tensor, dst: int, group: ProcessGroup | None = None, tag: int =
     """Sends a tensor to a `recv` on `dst`."""
     communicator, peer = _route("send", tensor, dst, chosen("send", group))
     with stretch.suspended():
-        communicator.Send(memory.array_of(tensor).ravel().view(np.uint8), peer, tag)
+        content = memory.array_of(tensor).ravel().view(np.uint8)
+        job.joined().sends[dst] += 1
+        communicator.Send(content, peer, tag)
 
 
 @communicating
 def recv(tensor: Tensor, src: int | None = None, group: ProcessGroup | None = None, tag: int = 0) -> int:
     """Returns the sender's rank. Without `src` that may be any."""
     communicator, peer = _route("recv", tensor, src, members := chosen("recv", group))
-    status = job.joined().mpi.Status()
+    if src is None and members.size() == 2:
+        src = members._ranks[1 - members.rank()]
+    status, receives = job.joined().mpi.Status(), job.joined().receives
+    if src is not None:
+        receives[src] += 1  # before waiting, so that `src` notices if it ends instead
     message = communicator.Mprobe(peer, tag, status)
     message.Recv(content := np.empty(status.count, np.uint8))
     sender: int = members._ranks[status.source]
+    receives[sender] += src is None
     if len(content) != tensor.nbytes:
         raise RuntimeError(f"recv: rank {sender} sent {len(content)} bytes, but {tensor._type} takes {tensor.nbytes}")
     tensor.copy_(creation.from_numpy(content.view(tensor.dtype._numpy).reshape(tensor.shape)))

@@ -60,8 +60,10 @@ finally:
         ("is_second and {}['early']", "", "KeyError: 'early'"),
         ("", "is_second and {}['late']", "KeyError: 'late'"),
         ("", "is_second and sys.exit(0)", "rank 1 has ended, but rank 0 waits"),
+        ("import aotgrad", "sys.exit(0) if is_second else dist.recv(aotgrad.ones(1))", "waits for it in recv"),
+        ("import aotgrad", "sys.exit(0) if is_second else dist.send(aotgrad.ones(10**6), 1)", "waits for it in send"),
     ],
-    ids=["exception before joining", "exception", "exit"],
+    ids=["exception before joining", "exception", "exit", "exit before send", "exit before recv"],
 )
 def test_a_rank_that_fails_ends_the_job(before, after, report):
     output, status = launch(2, "-c", FAILING.format(before, after))

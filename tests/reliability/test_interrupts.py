@@ -158,15 +158,29 @@ class EagerBackward:
         assert self.x.grad.tolist() == [2, 2]
 
 
+class EagerBodies:
+    """These trace their function, also in eager mode."""
+
+    def call(self):
+        x = aotgrad.ones(2, 2)
+        self.result = aotgrad.scan(lambda total, row: (total + aotgrad.vmap(aotgrad.neg)(row), None), x[0], x)[0]
+
+    def check(self):
+        self.call()
+        assert self.result.tolist() == [-1, -1]
+
+
 @alone
 def test_an_interrupt_at_each_place_where_python_can_take_one():
-    for case, one_in in ((FirstCall, 3 if ALL_ROWS else 250), (Replay, 1), (Rerun, 1), (EagerBackward, 1)):
+    for case, one_in in ((FirstCall, 250), (Replay, 1), (Rerun, 3), (EagerBackward, 3), (EagerBodies, 30)):
         for _ in range(2):  # the first round imports and compiles what later ones find done
             places, subject = {}, case()
             with at_each_place(places.setdefault):
                 subject.call()
         before, landed = surroundings(), 0
-        for place in list(places)[::one_in]:
+        if case is EagerBodies:  # nothing holds signals back there, so an `__exit__` can be skipped
+            places = [each for each in places if not each[1].endswith("__exit__")]
+        for place in list(places)[:: 1 + 2 * (case is FirstCall) if ALL_ROWS else one_in]:
             subject = case()
             evidence = interrupted_at(place, subject.call)
             assert surroundings() == before, (case, place)

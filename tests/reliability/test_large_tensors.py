@@ -64,15 +64,20 @@ def test_elements_far_apart(way, tmp_path):
 
 def everywhere(table, index):
     shifted = table + 1
-    flat = shifted.view(-1)
-    return shifted, flat[index], flat.sum(), flat.argmax(), shifted.amax(0)[-2:], shifted.amax(1)[-2:]
+    return shifted, shifted.view(-1)[index], shifted.amax(), shifted.amax(0)[-2:], shifted.amax(1)[-2:]
 
 
-@pytest.mark.skipif(not ALL_ROWS, reason="takes 5 GB")
+def counted(table, index):
+    return table.add(1).sum(), table.argmax()
+
+
+@pytest.mark.skipif(not ALL_ROWS, reason="takes 3 GB")
 @pytest.mark.parametrize("way", WAYS)
 def test_every_element(way, tmp_path):
     table = untouched(2049, np.uint8)
-    table[-1, -1] = 6
-    shifted, *others = run(way, everywhere, table, np.array([0, table.size - 1]), tmp_path)
-    assert [each.tolist() for each in others] == [[1, 7], table.size + 6, table.size - 1, [1, 7], [1, 7]]
+    table[-1, -1], ends = 6, np.array([0, table.size - 1])
+    shifted, *others = run(way, everywhere, table, ends, tmp_path / "first")
+    assert [each.tolist() for each in others] == [[1, 7], 7, [1, 7], [1, 7]]
     assert shifted.min() == 1 and shifted[-1, -2:].tolist() == [1, 7]
+    if way != "eager":  # which would first make 16 GB of int64
+        assert [x.item() for x in run(way, counted, table, ends, tmp_path / "second")] == [table.size + 6, ends[1]]
