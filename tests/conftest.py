@@ -8,10 +8,17 @@ from aotgrad.frontend.modes import Modes, SavingState, current, process
 from aotgrad.runtime.devices import CPU, selection
 
 os.environ["AOTGRAD_CACHE_DIR"] = ""  # tests vary the compiler's limits, which its cache would not notice
+# Workers and subprocesses share the cores, so the spinning threads of NumPy and PyTorch would only burn time.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection():
+    gc.disable()  # imports make millions of objects, and next to no garbage
 
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk PyTorch, JAX and ten thousand tests
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import libraries
 import numpy as np
 
 from aotgrad.codegen.library.processors import triple_for
-from aotgrad.codegen.library.toolchain import toolchain_for
+from aotgrad.codegen.library.toolchain import LINK_FLAGS, toolchain_for
 
 ARCHITECTURE, CPU = ("aarch64", "neon") if platform.machine() == "x86_64" else ("x86_64", "avx2")
 _SYSTEM = f"/usr/{ARCHITECTURE}-linux-gnu"
@@ -65,7 +65,8 @@ class Script:
     def run(self, folder):
         (folder / "main.c").write_text(_MAIN.format(size=len(self._memory), calls="\n    ".join(self._calls)))
         compiler = toolchain_for(triple_for(ARCHITECTURE)).compiler
-        subprocess.run([*compiler, "main.c", "-L.", "-lmodel", "-o", "main"], cwd=folder, check=True)
+        # With the flags of a library's link, Zig need not build its own runtime a second time.
+        subprocess.run([*compiler, *LINK_FLAGS, "main.c", "-L.", "-lmodel", "-o", "main"], cwd=folder, check=True)
         emulator = f"qemu-{ARCHITECTURE}", "-L", _SYSTEM, "-E", f"LD_LIBRARY_PATH=.:{_SYSTEM}/lib"
         done = subprocess.run([*emulator, "./main"], cwd=folder, input=self._memory, capture_output=True, timeout=600)
         assert done.returncode == 0, done.stderr.decode()

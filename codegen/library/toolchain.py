@@ -18,6 +18,7 @@ from aotgrad.codegen.library.processors import triple_for
 
 _OLDEST_GLIBC = "2.17"
 _C_FLAGS = ("-std=gnu11", "-Os", "-g0", "-fPIC", "-fwrapv", "-fvisibility=hidden", "-fno-asynchronous-unwind-tables")
+LINK_FLAGS = "-s", "-Os"  # without a level, Zig first builds a sanitizer that nothing uses
 
 
 class Toolchain(NamedTuple):
@@ -32,7 +33,9 @@ class Toolchain(NamedTuple):
     def link(self, folder: Path, objects: Sequence[str], library: str, prefix: str, needs: Sequence[str] = ()) -> None:
         (folder / "exports.map").write_text(f"{{ global: {prefix}_*; local: *; }};\n")
         options = f"-Wl,-soname,{library},-z,noexecstack,-z,defs,--as-needed,--version-script,exports.map"
-        _run(folder, *self.compiler, "-shared", "-s", "-o", library, *objects, options, "-lm", "-pthread", *needs)
+        _run(
+            folder, *self.compiler, "-shared", *LINK_FLAGS, "-o", library, *objects, options, "-lm", "-pthread", *needs
+        )
 
     def archive(self, folder: Path, objects: Sequence[str], archive: str) -> None:
         _run(folder, *self.archiver, "rcsD", archive, *objects)

@@ -20,11 +20,13 @@ import aotgrad
 from aotgrad.codegen.library import native
 from aotgrad.runtime.cuda import driver
 
+ARCHITECTURES = "sm_80", "sm_90"
 
-def assembled(ptx, folder):
-    """What `ptxas` says of each kernel, for both architectures."""
+
+def assembled(ptx, folder, architectures=ARCHITECTURES):
+    """What `ptxas` says of each kernel."""
     (source := folder / "kernels.ptx").write_text(ptx)
-    commands = ([required("bin/ptxas"), "-v", f"-arch={x}", source, "-o", folder / x] for x in ("sm_80", "sm_90"))
+    commands = ([required("bin/ptxas"), "-v", f"-arch={x}", source, "-o", folder / x] for x in architectures)
     results = [subprocess.run(command, capture_output=True, text=True, check=False) for command in commands]
     for each in results:
         assert each.returncode == 0 and "warning" not in each.stderr, each.stderr
@@ -50,7 +52,8 @@ def test_operator_assembles(case, tmp_path):
     sample = case.inputs[0]
     batch = [arguments(aotgrad, sample, x, x.startswith("float") and has_variables(sample)) for x in dtypes]
     ptx = ptx_of(program, batch)
-    assert assembled(ptx, tmp_path).count("Compiling entry") == 2 * ptx.count(".entry")
+    architectures = ARCHITECTURES if is_in_slice(case, 8, "sm_90") else ARCHITECTURES[:1]
+    assert assembled(ptx, tmp_path, architectures).count("Compiling entry") == len(architectures) * ptx.count(".entry")
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

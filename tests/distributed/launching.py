@@ -22,7 +22,8 @@ def launch(ranks, *arguments):
         (pytest.fail if os.environ.get("AOTGRAD_REQUIRE_TOOLS") else pytest.skip)("needs mpi4py and mpiexec")
     folders = os.pathsep.join(str(ROOT / each) for each in (".", "tests", "examples"))
     environment = {**os.environ, **LOCAL_ONLY, **PATIENT, "PYTHONPATH": folders}
-    environment.pop("AOTGRAD_NUM_THREADS", None)
+    for name in ("AOTGRAD_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # the ranks share out the cores
+        environment.pop(name, None)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each rank would spend a second on compiling Python
     command = [*([mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:

@@ -61,7 +61,7 @@ def folder(tmp_path_factory):
 
     # Its workspace is largest for half a batch.
     score = entry(x=Spec([n, 300]), grad=["x"])(
-        lambda x: model(x).tanh() * (aotgrad.rand(len(x), 64 - len(x), 999).sort()[0].sum() + 1)
+        lambda x: model(x).tanh() * (aotgrad.rand(len(x), 64 - len(x), 333, 3).sort()[0].sum() + 1)
     )
     path = tmp_path_factory.mktemp("with space")
     libraries.build({"step": step, "score": score}, path, static=True)

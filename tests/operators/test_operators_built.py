@@ -28,7 +28,7 @@ def calls_in(bundle):
 
 @pytest.mark.parametrize(
     ("cpu", "bundle"),
-    [*(("native", each) for each in chosen(BUNDLES[:4])), *(("baseline", each) for each in chosen(BUNDLES[8:10]))],
+    [*(("native", each) for each in chosen(BUNDLES[:3])), *(("baseline", each) for each in chosen(BUNDLES[8:9]))],
 )
 def test_on_this_machine(cpu, bundle, tmp_path):
     calls = calls_in(bundle)

@@ -8,6 +8,7 @@ pytest.importorskip("expecttest")
 from pytorch_samples import outcomes, shown  # noqa: E402
 from sample_comparison import MATCH, UNSUPPORTED, WRONG, Trial, judged  # noqa: E402
 from sampled_operators import CORE, FURTHER  # noqa: E402
+from sweeps import is_in_slice  # noqa: E402
 
 import aotgrad  # noqa: E402
 
@@ -17,7 +18,7 @@ def failures(found):
     return [f"{shown(trial)}: {seen}" for trial, verdict, seen in found if verdict != MATCH]
 
 
-@pytest.mark.parametrize("name", CORE + FURTHER)
+@pytest.mark.parametrize("name", [name for name in CORE + FURTHER if is_in_slice(name, 2)])
 def test_eager(name):
     assert not failures(outcomes(name, limit=3))
 

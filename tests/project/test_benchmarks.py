@@ -67,6 +67,7 @@ def test_the_report_replaces_only_its_tables_and_shows_a_loss():
 
 
 def test_the_table_of_steps_has_ratios_and_the_share_of_the_peak():
+    pytest.importorskip("torch")  # which counts the operations
     row = {name: Measurement([9.0, 0.5 if name.startswith("aotgrad") else 2.0]) for name in RUNNERS}
     cells = steps_table(dict.fromkeys(WORKLOADS, row))[-5].split(" | ")
     assert (cells[0], cells[6:9]) == ("| `convnet`", ["4.00"] * 3)

@@ -52,7 +52,7 @@ def installed(request, tmp_path_factory):
     """Runs a command of a fresh installation in a folder of its own, and returns what it printed."""
     source, prefix, elsewhere = (tmp_path_factory.mktemp(name) for name in ("source", "venv", "elsewhere"))
     venv.create(prefix, with_pip=True)
-    run(prefix / "bin" / "pip", "install", request.param(copy_of_checkout(source)), env=ENVIRONMENT)
+    run(prefix / "bin" / "pip", "install", "--no-compile", request.param(copy_of_checkout(source)), env=ENVIRONMENT)
     shutil.rmtree(source)
     yield lambda program, *arguments: run(prefix / "bin" / program, *arguments, cwd=elsewhere, env=ENVIRONMENT).stdout
     shutil.rmtree(prefix)
