@@ -33,7 +33,8 @@ KINDS = {
     "Indexing": "indexing assignment scattering",
     "Random": "random sampling",
     "Modes and devices": "modes anomaly devices",
-    "Second names": "aliases in_place",
+    "Second names": "aliases",
+    "In place": "in_place",
 }
 OTHER_KINDS = "Everything else"
 
@@ -51,9 +52,9 @@ def as_markdown(doc: str) -> str:
     return "`".join(parts)
 
 
-def section(title: str, names: list[Name], level: int = 3) -> Iterator[str]:
+def section(title: str, names: list[Name]) -> Iterator[str]:
     if names:
-        yield f"{'#' * level} {title}\n"
+        yield f"### {title}\n"
         yield from table((str(each), as_markdown(each.doc)) for each in names if each.is_documentable)
         if values := [each.name for each in names if not each.is_documentable]:
             yield f"Values: `{' '.join(values)}`\n"
@@ -65,8 +66,10 @@ def top_level(names: list[Name]) -> Iterator[str]:
     for each in names:
         home = aotgrad._HOMES.get(each.name, "primitives").rpartition(".")[2]
         groups[kinds.get(home, OTHER_KINDS)].append(each)
+    in_place = " ".join(each.name for each in groups.pop("In place"))
     for kind, group in groups.items():
         yield from section(kind, group)
+    yield f"### In place\n\nEach calls the method of that name on its first argument: `{in_place}`\n"
 
 
 def tensor_members(members: list[Name], functions: set[str]) -> Iterator[str]:

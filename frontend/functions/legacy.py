@@ -44,7 +44,7 @@ _CLASSES = {
     dtype: TensorClass(
         f"{prefix}Tensor",
         (),
-        {"dtype": dtype, "__module__": "aotgrad", "__doc__": f"Makes a `{dtype._name}` tensor from sizes or data."},
+        {"dtype": dtype, "__module__": "aotgrad", "__doc__": f"Makes a tensor of `{dtype._name}` from sizes or data."},
     )
     for prefix, dtype in zip(_PREFIXES, dtypes.ALL, strict=True)
 }

@@ -105,5 +105,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_named_source_files_exist(page):
+    folders = "aotgrad benchmarks codegen examples frontend ir runtime tests tools".split()
+    files = "".join(f"{file}\n" for folder in folders for file in (ROOT / folder).rglob("*.*"))
+    assert [name for name in re.findall(r"`([\w/]+\.(?:py|c|cpp))`", prose(page)) if f"/{name}\n" not in files] == []
+
+
 def test_the_readme_lists_every_page():
     assert [page for page in PAGES if f"]({page})" not in prose("README.md")] == ["README.md"]
