@@ -6,6 +6,7 @@ import pytest
 from agreement import assert_agree
 from compiler_settings import Settings
 from full_writer import FORMS, FullWriter
+from operator_table import CASES
 from program_writer import Writer, generate
 from random_programs import Argument, Program, gradients
 from trials import ROUTES, Trial
@@ -65,7 +66,7 @@ def ops_in(graph):
 
 
 def test_the_programs_hold_every_primitive():
-    missing = OPS.keys() - COLLECTIVES
+    missing = OPS.keys() - COLLECTIVES - {case.name for case in CASES if not case.in_pytorch}  # they run there too
     for seed in (turn * len(FORMS) + number for turn in (0, 3, 6) for number in range(len(FORMS))):
         program = generate(seed, writer=FullWriter)
         (graph,) = parse_graphs(aotgrad.compile(program.function()).dump(*program.inputs()[0], stage="captured"))
