@@ -94,11 +94,11 @@ class Trial:
             with _threads(self.settings.threads):
                 require_same_bits(first, runner(symbols), name + where)
             fences.require_intact()
-        tally = Counter(["ill-conditioned"] * reference.is_ill_conditioned)
+        tally = Counter()
         if symbols == TYPICAL_SYMBOLS and (theirs := self._on_pytorch()) is not None:
             reference.require_agreement(theirs, "PyTorch", _TRIGAMMA_ERROR if "gamma" in str(self.program) else 0)
             tally["PyTorch"] = 1
-        return tally
+        return tally + Counter(["ill-conditioned"] * reference.is_ill_conditioned)
 
     def _exact(self, count):
         """The results come first, and the arguments' memory last."""
