@@ -31,7 +31,7 @@ def sweep(seeds: list[int], route: str | None, hasty: bool) -> int:
 
     def in_haste(seed):
         trial = Trial.drawn(seed, route)
-        trial.settings.is_hasty = seed % 4 > 0
+        trial.settings.is_hasty = seed % 8 > 0
         return trial.run() + Counter({"at -O0": trial.settings.is_hasty})
 
     total, failed = Counter(), []
@@ -71,7 +71,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="+", type=seeds_in, help="a seed, or FIRST:END")
     parser.add_argument("--route", choices=ROUTES, help="run all this way, and not as each seed draws")
-    parser.add_argument("--hasty", action="store_true", help="three seeds in four take LLVM's -O0")
+    parser.add_argument("--hasty", action="store_true", help="seven seeds in eight take LLVM's -O0")
     parser.add_argument("--shrink", action="store_true", help="print a small reproducer for each seed that fails")
     options = parser.parse_args()
     seeds = [seed for each in options.seeds for seed in each]

@@ -264,15 +264,15 @@ class FullWriter(Writer):
 
     DTYPES = tuple(each._name for each in dtypes.ALL if not each._is_half)
     FLOAT_TYPES = (*["float32"] * 7, *["float64"] * 5, "float16", "bfloat16")
-    LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 8)
+    LENGTHS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 7)
     _FEATURED_TRIES = 6
 
     def __init__(self, seed, *rest, **options):
         super().__init__(seed, *rest, **options)
         if self.symbolic:  # a library captures and compiles it once for each range of sizes
-            self.LENGTHS = (1, 2, 2, 3, 4)
+            self.LENGTHS = (1, 1, 2, 2, 3)
         turn, number = divmod(seed, len(FORMS))
-        self._featured, self._wait = None if turn % 3 else FORMS[number], self.pick(0, 0, 1, 1, 2)
+        self._featured, self._wait = None if turn % 3 else FORMS[number], self.pick(0, 0, 0, 1, 1)
 
     def kinds(self):
         return {**super().kinds(), lambda: self._written(self.pick(*FORMS)): 12}

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 import aotgrad
+from aotgrad.frontend.symbolic import SymInt
 from aotgrad.runtime import dtypes
 
 TYPICAL_SYMBOLS = {"n": 19, "m": 23}
@@ -78,11 +79,12 @@ class Program:
 
 def gradients(results, leaves, library=aotgrad, dense=False, create_graph=False):
     """Of a sum of the results, weighted so that a misplaced element shows. If `dense`, an unused leaf gets zeros."""
-    terms = [
-        (each * (library.arange(each.numel()) % 5 - 1).reshape(each.shape)).sum()
-        for each in results
-        if each.requires_grad
-    ]
+
+    def weights(count):
+        is_fixed = dense and not isinstance(count, SymInt)  # a literal compiles sooner
+        return library.tensor(np.arange(count) % 5 - 1) if is_fixed else library.arange(count) % 5 - 1
+
+    terms = [(each * weights(each.numel()).reshape(each.shape)).sum() for each in results if each.requires_grad]
     found = [None] * len(leaves)
     if terms:
         found = library.autograd.grad(sum(terms), leaves, allow_unused=True, create_graph=create_graph)

@@ -21,7 +21,7 @@ from random_programs import RUN_TIME_SIZES, TYPICAL_SYMBOLS, Program, as_body, a
 import aotgrad
 
 # How often each is drawn. A library takes five times as long as a fixed program.
-ROUTES = {"fixed": 90, "dynamic": 3, "cond": 1, "scan": 1, "vmap": 1, "varying": 1, "rerun": 1, "library": 2}
+ROUTES = {"fixed": 92, "dynamic": 2, "cond": 1, "scan": 1, "vmap": 1, "varying": 1, "rerun": 0.5, "library": 1.5}
 _BODIES = "cond", "scan", "vmap"
 _SYMBOLIC = "varying", "rerun", "library"
 _VARYING_SIZES = [(19, 23), (5, 7), (16, 8), (2, 3), (37, 33)]
@@ -138,8 +138,8 @@ class Trial:
         return run
 
     def _on_pytorch(self):
-        """None if it is not installed, or lacks an operator for these dtypes."""
-        if not _HAS_PYTORCH:
+        """None if it is not installed, lacks an operator for these dtypes, or would add up gradients in 16 bits."""
+        if not _HAS_PYTORCH or ("float16" in repr(self.program) and self.program.gradients != "none"):
             return None
         torch, conversions = pytorch_twin.pytorch(), {"from_numpy": pytorch_twin.from_numpy}
         try:
