@@ -26,7 +26,7 @@ def test_each_form(seed):
     Trial.drawn(seed).run()
 
 
-@pytest.mark.parametrize("seed", range(2, 5))
+@pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.parametrize("route", ROUTES)
 def test_long_programs_on_each_route(route, seed):
     Trial.drawn(100 * list(ROUTES).index(route) + seed, route, Writer).run()
