@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ ALIGNMENT = 64
 # Below this size malloc reuses memory by itself. Above it, fresh pages can cost more than the kernel.
 _RECYCLED_FROM_BYTES = 1 << 16
 _BLOCKS_KEPT = 4
+_UNUSED_SECONDS = 10
 
 
 def _padded(count: int, element: str) -> Array:
@@ -66,22 +69,41 @@ def _new_block(size: int) -> _Block:
 class Recycler:
     """Hands out the arrays for one result, reusing a block once no array refers to it any more."""
 
+    _last_search = 0.0
+
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
         self._lock = threading.Lock()
+        self._last_used = 0.0
 
     def take(self, size: int, shape: Sequence[int], element: np.dtype[Any], steps: Sequence[int]) -> Array:
         # Never wait: after a fork or a Ctrl-C, the lock may stay held.
         if not self._lock.acquire(blocking=False):
             return np.ndarray(shape, element, *_new_block(size), steps)
         try:
+            self._last_used = time.monotonic()
             for block in self._blocks:
                 if block.references() == _IDLE_REFERENCES and size <= len(block.memory) - ALIGNMENT <= 2 * size:
                     return np.ndarray(shape, element, *block, steps)
-            self._blocks = [*self._blocks[1 - _BLOCKS_KEPT :], _new_block(size)]
-            return np.ndarray(shape, element, *self._blocks[-1], steps)
+            _holders[id(self)] = self
+            self._let_unused_go(self._last_used)
+            block = _new_block(size)
+            self._blocks = [*self._blocks[1 - _BLOCKS_KEPT :], block]
+            return np.ndarray(shape, element, *block, steps)
         finally:
             self._lock.release()
+
+    @staticmethod
+    def _let_unused_go(now: float) -> None:
+        """Programs stay cached long after their last call. They give their blocks up when another needs a new one."""
+        if abs(now - Recycler._last_search) >= 1:
+            Recycler._last_search = now
+            for reference in _holders.valuerefs():
+                if (each := reference()) is not None and now - each._last_used > _UNUSED_SECONDS:
+                    each._blocks = []
+
+
+_holders: weakref.WeakValueDictionary[int, Recycler] = weakref.WeakValueDictionary()
 
 
 def _row_major_allocator(shape: Sequence[int], element: np.dtype[Any]) -> Callable[[], Array]:

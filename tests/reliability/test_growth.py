@@ -4,6 +4,7 @@ import ctypes
 import gc
 import itertools
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -82,6 +83,15 @@ def test_attempts_to_capture_get_rarer_as_they_get_dearer(monkeypatch):
         for _ in range(2**11):
             compiled()
     assert sum(code.co_name == "run_captured" for code in calls) <= 1 and len(log) == 3 * 2**11
+
+
+def test_a_program_that_is_no_longer_called_gives_up_the_memory_of_its_results(monkeypatch):
+    x, old, new = aotgrad.ones(100_000), aotgrad.compile(aotgrad.neg), aotgrad.compile(aotgrad.abs)
+    block, later = weakref.ref(old(x)._data.base), time.monotonic() + 11
+    assert block() is not None
+    monkeypatch.setattr("time.monotonic", lambda: later)
+    new(x)
+    assert block() is None
 
 
 class _Copied(aotgrad.autograd.Function):
