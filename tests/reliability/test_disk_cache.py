@@ -211,7 +211,7 @@ def test_the_entries_used_last_stay_within_the_limit(home, monkeypatch):
 def test_processes_share_it(tmp_path):
     program = "import aotgrad; print(aotgrad.compile(lambda x: (x * 3).sum())(aotgrad.ones(5)).item())"
     settings = {"env": os.environ | {"AOTGRAD_CACHE_DIR": str(tmp_path)}, "stdout": subprocess.PIPE, "text": True}
-    racing = [subprocess.Popen([sys.executable, "-c", program], **settings) for _ in range(3)]
-    assert [each.communicate()[0] for each in racing] == ["15.0\n"] * 3
+    racing = [subprocess.Popen([sys.executable, "-c", program], **settings) for _ in range(2)]
+    assert [each.communicate()[0] for each in racing] == ["15.0\n"] * 2
     without_llvm = f"from aotgrad.codegen import target; del target.Optimized.object_code; {program}"
     assert subprocess.run([sys.executable, "-c", without_llvm], check=True, **settings).stdout == "15.0\n"

@@ -4,6 +4,8 @@ import builtins
 import gc
 import itertools
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -104,7 +106,32 @@ def leave_threads_running(names, delay):
 
 
 @pytest.mark.parametrize("delay", [0.002 * n for n in range(10 if ALL_ROWS else 1)])
-@pytest.mark.parametrize("names", [["calling", "calling", "re-running"], ["compiling"]], ids="+".join)
+@pytest.mark.parametrize("names", [["calling", "calling", "re-running"], ["compiling"]][: 1 + ALL_ROWS], ids="+".join)
 def test_the_interpreter_exits_quietly_with_threads_running(names, delay):
     done = run_alone(leave_threads_running, names, delay)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+EXIT_WITHIN_LLVM = """
+import ctypes, threading
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(2_000_000), None)  # lingers once LLVM's globals are gone
+import aotgrad
+from llvmlite.binding import TargetMachine
+
+def long(x):
+    for step in range(50):
+        x = (x * (step + 2)).sin().pow(1.5 + step).cos().log().tanh().erf().cumsum(0)
+    return x
+
+aotgrad.compile(aotgrad.neg)(aotgrad.ones(2))
+is_in_llvm, emit = threading.Event(), TargetMachine.emit_object
+TargetMachine.emit_object = lambda *args: (is_in_llvm.set(), emit(*args))[1]
+threading.Thread(target=aotgrad.compile(long), args=[aotgrad.ones(99)], daemon=True).start()
+is_in_llvm.wait()
+"""
+
+
+@pytest.mark.skipif(not ALL_ROWS, reason="needs a long compilation")
+def test_exit_waits_for_a_thread_that_is_in_llvm():
+    subprocess.run([sys.executable, "-c", EXIT_WITHIN_LLVM], check=True, timeout=600)

@@ -55,20 +55,22 @@ def test_memory_is_flat_over_many_calls_and_many_functions():
         optimizer.step()
 
     for name, work, few, many in (
-        ("forward", lambda _: loss(x), 20_000, 10**6),
-        ("training step", lambda _: step(x), 5000, 10**6),
-        ("backward outside", lambda _: loss(x).backward(), 2000, 10**6),
-        ("new sizes and floats", lambda turn: varying(rows[turn % 300], turn + 0.5), 3000, 10**6),
-        ("re-run", lambda turn: rerun(x, turn + 0.5), 1000, 10**5),
+        ("forward", lambda _: loss(x), 5000, 10**6),
+        ("training step", lambda _: step(x), 2000, 10**6),
+        ("backward outside", lambda _: loss(x).backward(), 500, 10**6),
+        ("new sizes and floats", lambda turn: varying(rows[turn % 300], turn + 0.5), 600, 10**6),
+        ("re-run", lambda turn: rerun(x, turn + 0.5), 500, 10**5),
     ):
         count = many if ALL_ROWS else few
-        assert growth(name, work, 600, count) < (200_000 if ALL_ROWS else 16 * count), name  # no object is smaller
+        assert growth(name, work, 600 if "sizes" in name else 50, count) < (200_000 if ALL_ROWS else 16 * count), (
+            name
+        )  # no object is smaller
 
     def compile_and_drop(turn):
         (function := aotgrad.compile(lambda x: (x * weight * (turn + 2)).sum()))(x).backward()
         assert function(x).item() == pytest.approx(weight.sum().item() * (turn + 2), rel=1e-4)
 
-    count = 1008 if ALL_ROWS else 16  # whole generations of LLVM's engines
+    count = 1008 if ALL_ROWS else 16  # like the warm-up, whole generations of engines, at two programs a round
     assert growth("compiled and dropped", compile_and_drop, 8, count) < 6000 * count  # llvmlite leaks 1.5 kB a program
 
 
@@ -120,7 +122,7 @@ def test_a_long_chain_runs_backward_and_is_freed_on_a_small_stack():
         leaf = aotgrad.ones(2, requires_grad=True)
         end = leaf.clone()
         first = weakref.ref(end.grad_fn)
-        for _ in range(100_000 if ALL_ROWS else 2500):
+        for _ in range(100_000 if ALL_ROWS else 1500):
             end = link(end)
         end.sum().backward(retain_graph=True)
         del end

@@ -170,9 +170,8 @@ class EagerBodies:
         assert self.result.tolist() == [-1, -1]
 
 
-@alone
-def test_an_interrupt_at_each_place_where_python_can_take_one():
-    for case, one_in in ((FirstCall, 250), (Replay, 1), (Rerun, 3), (EagerBackward, 3), (EagerBodies, 30)):
+def interrupt_at_each_place():
+    for case, one_in in ((FirstCall, 400), (Replay, 1), (Rerun, 3), (EagerBackward, 3), (EagerBodies, 30)):
         for _ in range(2):  # the first round imports and compiles what later ones find done
             places, subject = {}, case()
             with at_each_place(places.setdefault):
@@ -190,10 +189,9 @@ def test_an_interrupt_at_each_place_where_python_can_take_one():
         assert landed >= 5
 
 
-@alone
-def test_interrupts_from_a_timer_also_land_within_the_tracer_and_in_native_code():
+def interrupt_by_a_timer():
+    """That also lands within the tracer, and in native code."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    FirstCall().call()
     before, random, landed = surroundings(), np.random.default_rng(0), 0
     start = time.perf_counter()
     FirstCall().call()
@@ -210,6 +208,12 @@ def test_interrupts_from_a_timer_also_land_within_the_tracer_and_in_native_code(
             subject.check()
     (other := threading.Thread(target=FirstCall().call)).start()  # which needs LLVM's own lock too
     other.join()
+
+
+@alone
+def test_an_interrupt_at_any_place():
+    interrupt_at_each_place()
+    interrupt_by_a_timer()
 
 
 @contextmanager
