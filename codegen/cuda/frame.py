@@ -14,8 +14,8 @@ from aotgrad.codegen.values import I32, I64, Val
 from aotgrad.ir import sizes
 from aotgrad.ir.grids.epilogues import FusedProduct
 from aotgrad.ir.grids.form import is_multiple
-from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Problems, Product, statements
-from aotgrad.ir.sizes import Atom, Size
+from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Problems, Product, Strided, statements
+from aotgrad.ir.sizes import Atom, Shape, Size
 
 # Leaves room for the threads that overshoot the last element.
 _LARGEST_SHORT_INDEX = 1 << 30
@@ -31,9 +31,19 @@ class Frame:
     aligned: Collection[Buffer]
     """Those whose pointers suit the widest access."""
     symbols: dict[Atom, Val]
+    block: Val
+    """Its number among those that have these buffers."""
 
     def size(self, size: Size) -> Val:
         return emit_size(self.f, size, lambda atom: self.symbols[atom].to(self.index), element=self.index)
+
+    def dot(self, positions: Sequence[Val], strides: Shape) -> Val:
+        return sum((at * self.size(stride) for at, stride in zip(positions, strides, strict=False)), self.size(0))
+
+    def origin(self, window: Strided, leading: Sequence[Val] = ()) -> Pointer:
+        """Where `window` starts, at these positions in its first dimensions."""
+        start = self.size(window.offset - self.starts[window.buffer])
+        return self.pointers[window.buffer] + (start + self.dot(leading, window.strides))
 
     def is_aligned(self, buffer: Buffer, offsets: Iterable[Size], lanes: int) -> bool:
         """Whether every sum of multiples of `offsets`, counted from the pointer, starts a vector."""

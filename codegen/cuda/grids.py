@@ -52,7 +52,7 @@ class GridEmitter(ElementEmitter):
     def enter_row(self) -> Val:
         """Returns its number. A thread that has no row returns from the kernel."""
         f, frame, teams, rows = self.f, self.frame, self.teams, points(self.grid.rows)
-        thread, block = (number(f).to(frame.index) for number in (threads.thread_number, threads.block_number))
+        thread, block = threads.thread_number(f).to(frame.index), frame.block
         if teams.are_interleaved:
             self.member, self.team = threads.divided(thread, teams.per_block)
         else:

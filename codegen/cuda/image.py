@@ -11,12 +11,13 @@ import llvmlite.ir as ll
 from aotgrad.codegen import cache
 from aotgrad.codegen.cuda.blas import as_gemm
 from aotgrad.codegen.cuda.kernels import DEFAULT_ARCHITECTURE, Kernels
-from aotgrad.codegen.cuda.launcher import REPORT_BYTES, Launcher, define_verdict
+from aotgrad.codegen.cuda.launcher import REPORT_BYTES, Launcher, define_verdict, phases_of
 from aotgrad.codegen.target import Optimized, host
 from aotgrad.ir import ops
 from aotgrad.ir.formulas import formula_of, size_of
 from aotgrad.ir.graph import Graph
 from aotgrad.ir.grids import plan_grids
+from aotgrad.ir.grids.epilogues import FusedProduct
 from aotgrad.ir.identity import Identity
 from aotgrad.ir.loops.form import Branch, Caller, Plan, Repeat
 from aotgrad.ir.passes import optimize
@@ -24,17 +25,18 @@ from aotgrad.ir.sizes import Size, Symbol
 from aotgrad.runtime import dtypes
 from aotgrad.runtime.collector import collector_paused
 
-LAUNCH, VERDICT = "launch", "verdict"
+CHECKS, VERDICT, REST = "checks", "verdict", "rest"
+"""The host code's functions, in the order in which to call them. A plan without checks has only the last."""
+# Fewer launches than this are quicker one by one than as a graph.
+_WORTH_RECORDING = 4
 
 
 class Image(NamedTuple):
     host_code: bytes
     ptx: str
     kernel_count: int
-    launches: int
-    """How many the code has. A loop's count once."""
-    consults_device: bool
-    """Whether what is launched depends on values."""
+    recorded: list[str]
+    """The phases to replay as CUDA graphs."""
     wants_blas: bool
     workspace_bytes: Size
     faults: list[ops.Fault]
@@ -44,8 +46,21 @@ class Image(NamedTuple):
 def _define(
     module: ll.Module, kernels: Kernels, plan: Plan, symbols: Sequence[Symbol], unaligned: Collection[int] = ()
 ) -> None:
-    verdict = define_verdict(module, VERDICT, "exported") if plan.faults else None
-    Launcher(module, kernels, symbols, verdict).define(LAUNCH, "exported", plan, unaligned)
+    checks, rest = phases_of(plan)
+    if plan.faults:
+        verdict = define_verdict(module, VERDICT, "exported")
+        Launcher(module, kernels, symbols, verdict).define(CHECKS, "exported", checks, unaligned)
+    Launcher(module, kernels, symbols, None).define(REST, "exported", rest, unaligned)
+
+
+def _is_worth_recording(phase: Plan) -> bool:
+    steps = list(phase.all_kernels())
+    if any(isinstance(each, Branch) or (isinstance(each, Repeat) and each.length is None) for each in steps):
+        return False  # what is launched depends on values
+    launches = sum(not isinstance(x, Caller) for x in steps) + sum(
+        isinstance(x, FusedProduct) for x in filter(as_gemm, steps)
+    )
+    return launches >= _WORTH_RECORDING
 
 
 def ptx_of(graphs: Sequence[Graph], symbols: Sequence[Symbol], architecture: str = DEFAULT_ARCHITECTURE) -> str:
@@ -64,15 +79,12 @@ def image_of(graph: Graph, architecture: str, symbols: Sequence[Symbol], unalign
         plan, module, kernels = plan_grids(optimize(graph)), ll.Module(graph.name), Kernels(architecture)
         _define(module, kernels, plan, symbols, unaligned)
         literals = {id(literal.array): number for literal, number in identity.literals.items()}
-        steps = list(plan.all_kernels())
+        phases = zip((CHECKS, REST), phases_of(plan), strict=True)
         fields = {
             "ptx": kernels.ptx(),
             "kernel_count": len(kernels),
-            "launches": sum(not isinstance(each, Caller) for each in steps),
-            "consults_device": any(
-                isinstance(x, Branch) or (isinstance(x, Repeat) and x.length is None) for x in steps
-            ),
-            "wants_blas": any(map(as_gemm, steps)),
+            "recorded": [name for name, phase in phases if not symbols and _is_worth_recording(phase)],
+            "wants_blas": any(map(as_gemm, plan.all_kernels())),
             "workspace_bytes": formula_of(REPORT_BYTES + plan.workspace_bytes),
             "faults": [identity.faults[each] for each in plan.faults],
             "literals": [literals[id(each)] for each in plan.literals],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from aotgrad.codegen.cuda.image import LAUNCH, VERDICT, image_of
+from aotgrad.codegen.cuda.image import CHECKS, REST, VERDICT, image_of
 from aotgrad.codegen.cuda.kernels import kernel_name
 from aotgrad.codegen.cuda.launcher import BLAS_ERRORS, DRIVER_FUNCTIONS, Context
 from aotgrad.codegen.jit import FailedCheck, OverlappingInputs
@@ -29,8 +29,6 @@ from aotgrad.runtime.cuda.modules import Module, Recording
 from aotgrad.runtime.cuda.streams import Stream
 from aotgrad.runtime.dtypes import Array
 
-# Fewer launches than this are quicker one by one than as a graph.
-_WORTH_RECORDING = 4
 _RECORDINGS_KEPT = 16
 _NUMBERS_KEPT = 1024
 
@@ -49,6 +47,28 @@ def _number_on(stream: Stream, content: bytes, dtype: Any) -> DeviceArray:
     return uploaded(stream.gpu, np.frombuffer(content, dtype).reshape(()), ())
 
 
+class _Phase:
+    """It is launched kernel by kernel, or from the second time that it sees the same addresses, as a graph."""
+
+    def __init__(self, gpu: Gpu, address: int, is_recorded: bool) -> None:
+        self._gpu, self._is_recorded = gpu, is_recorded
+        self.function = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(address)
+        self._recordings: dict[tuple[int, ...], Recording | None] = {}
+        """By the addresses of a call. None for those that have come only once."""
+
+    def launch(self, stream: Stream, key: tuple[int, ...], enqueue: Callable[[int], None]) -> None:
+        recordings = self._recordings
+        if key in recordings and recordings[key] is None:
+            # Memory may be short, or another library may wait for the whole GPU meanwhile. Nothing has run then.
+            with suppress(RuntimeError):
+                recordings[key] = Recording(self._gpu, enqueue)
+        if (recording := recordings.get(key)) is not None:
+            return recording.launch(stream)
+        enqueue(stream.handle)
+        if self._is_recorded:
+            self._recordings = dict([*list(recordings.items())[1 - _RECORDINGS_KEPT :], (key, None)])
+
+
 class _Loaded:
     """A program's code for one pattern of alignments."""
 
@@ -56,17 +76,15 @@ class _Loaded:
         self._gpu, self.image = gpu, image_of(graph, architecture_of(gpu), symbols, unaligned)
         image, addresses = self.image, map(gpu.driver.address_of, DRIVER_FUNCTIONS)
         self._module = Module(gpu, image.ptx, [kernel_name(number) for number in range(image.kernel_count)])
-        self._library = load_object(image.host_code, [LAUNCH, VERDICT] if image.faults else [LAUNCH], {})
-        self._launch = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(self._library[LAUNCH])
+        names = [CHECKS, REST] if image.faults else [REST]
+        self._library = load_object(image.host_code, [*names, VERDICT] if image.faults else names, {})
+        self._phases = [_Phase(gpu, self._library[name], name in image.recorded) for name in names]
         self._verdict = ctypes.CFUNCTYPE(c_int, c_void_p)(self._library[VERDICT]) if image.faults else None
         self._fixed_words = *addresses, ctypes.addressof(self._module.functions)
         self._literals = [uploaded(gpu, each, concrete(contiguous_strides(each.shape))) for each in image.literals]
         if self._literals:
             gpu.current.stream.synchronize()  # any stream may read them
         self._uses_blas = image.wants_blas and blas.library_for(gpu) is not None
-        self.is_recorded = not symbols and not image.consults_device and image.launches >= _WORTH_RECORDING
-        self._recordings: dict[tuple[int, ...], Recording | None] = {}
-        """By the addresses of a call. None for those that have come only once."""
 
     def run(self, stream: Stream, addresses: Sequence[int], workspace: int, values: Sequence[int]) -> None:
         for each in self._literals:
@@ -78,37 +96,27 @@ class _Loaded:
         for_blas = self._gpu.allocate(blas.WORKSPACE_BYTES if self._uses_blas else 0)
         # The handle comes first, since making one may wait for the GPU, which a capture forbids.
         with self._gpu, blas.borrowed(self._gpu) if self._uses_blas else nullcontext() as handle:
-            enqueue = partial(self._enqueue, addresses, context, handle, for_blas.address)
             key = workspace, for_blas.address, *addresses
-            if (recording := self._recording(key, enqueue)) is not None:
-                recording.launch(stream)
-            else:
-                enqueue(stream.handle)
-                self._note(key)
-            if self._verdict is not None:
-                context[Context.STREAM] = stream.handle
-                self._check(self._verdict(context), context)
-
-    def _recording(self, key: tuple[int, ...], enqueue: Callable[[int], None]) -> Recording | None:
-        recordings = self._recordings
-        if key in recordings and recordings[key] is None:
-            # Memory may be short, or another library may wait for the whole GPU meanwhile. Nothing has run then.
-            with suppress(RuntimeError):
-                recordings[key] = Recording(self._gpu, enqueue)
-        return recordings.get(key)
+            for phase in self._phases:
+                phase.launch(stream, key, partial(self._enqueue, phase, addresses, context, handle, for_blas.address))
+                if self._verdict is not None and phase is self._phases[0]:
+                    context[Context.STREAM] = stream.handle
+                    self._check(self._verdict(context), context)
 
     def _enqueue(
-        self, addresses: Sequence[int], context: Any, handle: blas.Handle | None, blas_workspace: int, stream: int
+        self,
+        phase: _Phase,
+        addresses: Sequence[int],
+        context: Any,
+        handle: blas.Handle | None,
+        blas_workspace: int,
+        stream: int,
     ) -> None:
         if handle is not None:
             handle.prepare(stream, blas_workspace)
             context[Context.BLAS : Context.SIZES] = handle.address, *handle.products
         context[Context.STREAM] = stream
-        self._check(self._launch((c_uint64 * len(addresses))(*addresses), context), context)
-
-    def _note(self, key: tuple[int, ...]) -> None:
-        if self.is_recorded:
-            self._recordings = dict([*list(self._recordings.items())[1 - _RECORDINGS_KEPT :], (key, None)])
+        self._check(phase.function((c_uint64 * len(addresses))(*addresses), context), context)
 
     def _check(self, status: int, context: Any) -> None:
         if status < -BLAS_ERRORS:
@@ -150,7 +158,7 @@ class Executable:
     def _number(self, position: int, array: Array) -> DeviceArray:
         """Each stream has its own copies, since it would not wait for another's upload."""
         content, stream = array.tobytes(), self._gpu.current.stream
-        if not any(each.is_recorded for each in list(self._loaded.values())):
+        if not any(each.image.recorded for each in list(self._loaded.values())):
             return _number_on(stream, content, array.dtype)
         known = self._latest_numbers.pop((stream, position), None)
         if known is None or known[0] != content:

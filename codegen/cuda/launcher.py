@@ -1,13 +1,17 @@
 """The host's side of a plan: native code that puts its kernels on a stream, through the driver.
 
-`int32 launch(CUdeviceptr *arguments, int64 *context)` returns once they are queued, and `int32 verdict(int64 *context)`
-waits for the checks. Each returns 0, one more than the number of a failed check, or an error negated: the driver's,
-or `BLAS_ERRORS` plus that of cuBLAS.
+A plan has two *phases*: up to its last check, and the rest. The host waits for the verdict between them, and so is free
+again while the rest runs.
+
+`int32 phase(CUdeviceptr *arguments, int64 *context)` returns once its kernels are queued, and
+`int32 verdict(int64 *context)` waits for the checks. Each returns 0, one more than the number of a failed check, or an
+error negated: the driver's, or `BLAS_ERRORS` plus that of cuBLAS.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property, partial
 
@@ -15,12 +19,14 @@ import llvmlite.ir as ll
 
 from aotgrad.codegen.control import emit_control
 from aotgrad.codegen.cuda import blas, faults
-from aotgrad.codegen.cuda.kernels import Kernels, Launch
+from aotgrad.codegen.cuda.frame import index_type
+from aotgrad.codegen.cuda.kernels import Kernels, Launch, Signature
 from aotgrad.codegen.function import Function, Pointer
 from aotgrad.codegen.indices import emit_size
 from aotgrad.codegen.values import I8, I32, I64, IN_MEMORY, PTR, Val
+from aotgrad.ir.grids.bundles import Bundle
 from aotgrad.ir.grids.epilogues import FusedProduct
-from aotgrad.ir.grids.form import WIDEST_ACCESS, Grid, is_multiple
+from aotgrad.ir.grids.form import WIDEST_ACCESS, Grid, can_fail, is_multiple
 from aotgrad.ir.loops.form import Buffer, Call, Caller, Kernel, Place, Plan, Product, Strided
 from aotgrad.ir.sizes import Atom, Size, Symbol
 
@@ -55,13 +61,13 @@ def _word(context: Val, which: int, kind: ll.Type = I64) -> Val:
     return (Pointer(context, I64) + which).of(kind).load()
 
 
-def _pass_on(f: Function, status: Val) -> None:
+def pass_on(f: Function, status: Val) -> None:
     with f.if_(status.ne(0), likely=False):
         f.return_(status)
 
 
 def _call_driver(f: Function, context: Val, which: Context, *arguments: Val | int) -> None:
-    _pass_on(f, -f.call_address(_word(context, which, PTR), *arguments, result=I32))
+    pass_on(f, -f.call_address(_word(context, which, PTR), *arguments, result=I32))
 
 
 def _read(f: Function, context: Val, target: Pointer, source: Val, count: int) -> None:
@@ -87,7 +93,15 @@ def _call_blas(f: Function, context: Val, product: Product, gemm: blas.Gemm, a: 
     result = (factors + 1).address, *placed(out, gemm.out), *ints(gemm.batch)
     function = _word(context, Context.BLAS_PRODUCTS + blas.DTYPES.index(dtype), PTR)
     status = f.call_address(function, _word(context, Context.BLAS, PTR), *shape, *operands, *result, result=I32)
-    _pass_on(f, status.eq(0).select(0, -(status + BLAS_ERRORS)))
+    pass_on(f, status.eq(0).select(0, -(status + BLAS_ERRORS)))
+
+
+def _twins(kernel: Kernel) -> Sequence[Kernel]:
+    return kernel.twins if isinstance(kernel, Bundle) else [kernel]
+
+
+def _pointers(kernel: Kernel) -> list[tuple[Buffer, int]]:
+    return [each for twin in _twins(kernel) for each in twin.starts.items()]
 
 
 def define_verdict(module: ll.Module, name: str, linkage: str) -> Function:
@@ -98,6 +112,11 @@ def define_verdict(module: ll.Module, name: str, linkage: str) -> Function:
     number = (report.load() & (faults.NUMBERS_PER_TICKET - 1)).to(I32)
     f.return_(report.load().eq(faults.NO_TICKET).select(0, number + 1))
     return f
+
+
+def phases_of(plan: Plan) -> tuple[Plan, Plan]:
+    cut = max((at + 1 for at, kernel in enumerate(plan.kernels) if can_fail(kernel)), default=0)
+    return replace(plan, kernels=plan.kernels[:cut]), replace(plan, kernels=plan.kernels[cut:], faults=[])
 
 
 class Launcher:
@@ -123,7 +142,7 @@ class Launcher:
         positions = {buffer: position for position, buffer in enumerate(plan.arguments)}
         for first in range(0, len(plan.kernels), _STEPS_PER_FUNCTION):
             kernels = plan.kernels[first : first + _STEPS_PER_FUNCTION]
-            _pass_on(f, f.call(self._stretch(kernels, positions, unaligned, first_fault), *given))
+            pass_on(f, f.call(self._stretch(kernels, positions, unaligned, first_fault), *given))
 
     def _stretch(
         self, kernels: Sequence[Kernel], positions: Mapping[Buffer, int], unaligned: Collection[int], first_fault: int
@@ -148,7 +167,7 @@ class Launcher:
 
         def is_true(flag: Strided) -> Val:
             if self._verdict:  # after a failure the flag means nothing
-                _pass_on(f, f.call(self._verdict, context))
+                pass_on(f, f.call(self._verdict, context))
             _read(f, context, byte := f.stack(I8, 1, "flag"), address(*flag), 1)
             return byte.load().ne(0)
 
@@ -168,19 +187,23 @@ class Launcher:
             issued.store(issued.load() + faults.NUMBERS_PER_TICKET)
             return issued.load() + (first_fault + kernel.requirement.number)
 
-        words = f.stack(I64, max(len(each.starts) for each in kernels) + len(symbols) + 2, "parameters")
+        words = f.stack(I64, max(len(_pointers(each)) for each in kernels) + len(symbols) + 2, "parameters")
 
         def launch(kernel: Kernel) -> None:
             if (shape := Launch.of(kernel)).blocks == 0:
                 return
-            aligned = {buffer for buffer, start in kernel.starts.items() if is_aligned(buffer, start)}
-            number = self._kernels.number_of(kernel, aligned, self._symbols, self._verdict is not None)
-            values = [*(address(*each) for each in kernel.starts.items()), *(symbols[each] for each in self._symbols)]
+            twins = _twins(kernel)
+            model = max(twins, key=lambda each: index_type(each) == I64)
+            places = zip(model.starts, *(each.starts.items() for each in twins), strict=True)
+            aligned = {buffer for buffer, *given in places if all(is_aligned(*each) for each in given)}
+            signature = Signature(aligned, tuple(self._symbols), self._verdict is not None, len(twins))
+            number = self._kernels.number_of(model, signature)
+            values = [*(address(*each) for each in _pointers(kernel)), *(symbols[each] for each in self._symbols)]
             values += [_word(context, Context.WORKSPACE), ticket_for(kernel)] if self._verdict else []
             for position, value in enumerate(values):
                 (words + position).store(value)
             listed = words.address, len(values)
-            _pass_on(f, f.call(self._enqueue, context, number, size(shape.blocks), shape.threads, *listed))
+            pass_on(f, f.call(self._enqueue, context, number, size(shape.blocks), shape.threads, *listed))
 
         for kernel in kernels:
             if isinstance(kernel, Caller):

@@ -1,136 +1,51 @@
 """The matrix product. A block computes one tile of the result, from slabs of the operands in shared memory.
 
 Each thread keeps a patch of the tile in registers, and fetches its share of the next slabs while it works on these.
-Operands are addressed element by element, so transposes and a convolution's windows are read where they lie.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from aotgrad.codegen.cuda import threads
 from aotgrad.codegen.cuda.frame import Frame
 from aotgrad.codegen.cuda.grids import GridEmitter
-from aotgrad.codegen.function import Pointer
+from aotgrad.codegen.cuda.slabs import Operand, Slabs, Walk
 from aotgrad.codegen.target import Target
 from aotgrad.codegen.values import Val
 from aotgrad.ir import sizes
 from aotgrad.ir.grids.epilogues import FusedProduct
-from aotgrad.ir.grids.form import Sweep
-from aotgrad.ir.loops.form import Product, Strided
-from aotgrad.ir.sizes import Shape, Size
+from aotgrad.ir.grids.form import WARP, Sweep
+from aotgrad.ir.grids.products import Tiling
+from aotgrad.ir.loops.form import Product
 
-_SIDE = 16
-THREADS = _SIDE * _SIDE
-# A thread's columns come in runs of at most this many, so that a warp reads shared memory without conflicts.
-_RUN = 4
-# With fewer tiles than this, smaller ones keep more of the GPU busy.
-_ENOUGH_TILES = 128
+_WARP_ROWS, _WARP_COLUMNS = 4, 8
 
 
-class Tiling(NamedTuple):
-    """The rows and columns of one thread's patch, and the depth of a slab."""
-
-    rows: int
-    columns: int
-    depth: int
-
-    @classmethod
-    def of(cls, product: Product) -> Tiling:
-        if product.out.buffer.type.dtype.itemsize == 4:
-            large = cls(8, 8, 8)
-            is_filled = min(map(sizes.estimate, (product.m, product.n))) >= 8 * _SIDE
-            if is_filled and sizes.estimate(large.blocks(product)) >= _ENOUGH_TILES:
-                return large
-        rows, columns = (next((n for n in (1, 2) if sizes.estimate(x) <= n * _SIDE), 4) for x in (product.m, product.n))
-        return cls(rows, columns, _SIDE)
-
-    def extents(self, product: Product) -> Shape:
-        """Of the grid of blocks."""
-        down, across = (
-            sizes.ceil_divide(product.m, self.rows * _SIDE),
-            sizes.ceil_divide(product.n, self.columns * _SIDE),
-        )
-        return product.pieces, *product.batch, down, across
-
-    def blocks(self, product: Product) -> Size:
-        return sizes.product(self.extents(product))
+def _operands(product: Product) -> tuple[Operand, Operand]:
+    a, b, first = product.a, product.b, len(product.batch)
+    split = first + len(product.rows)
+    left = Operand(a, Walk(product.rows, a.strides[first:split]), Walk(product.depth, a.strides[split:]))
+    return left, Operand(b, Walk((product.n,), b.strides[-1:]), Walk((product.k,), b.strides[-2:-1]))
 
 
-class _Walk(NamedTuple):
-    """Dimensions of memory that count as one."""
-
-    extents: Shape
-    strides: Shape
-
-    def offset(self, frame: Frame, position: Val) -> Val:
-        return _dot(frame, frame.digits(position, self.extents), self.strides)
-
-
-def _dot(frame: Frame, positions: Sequence[Val], strides: Shape) -> Val:
-    return sum((at * frame.size(stride) for at, stride in zip(positions, strides, strict=False)), frame.size(0))
-
-
-def _origin(frame: Frame, window: Strided, leading: Sequence[Val]) -> Pointer:
-    start = frame.size(window.offset - frame.starts[window.buffer])
-    return frame.pointers[window.buffer] + (start + _dot(frame, leading, window.strides))
-
-
-class _Slab:
-    """A piece of one operand: `depth` steps, for the rows or columns of a tile from `first` on."""
-
-    def __init__(
-        self, frame: Frame, origin: Pointer, side: _Walk, deep: _Walk, first: Val, patch: int, depth: int
-    ) -> None:
-        f, width = frame.f, patch * _SIDE
-        self.frame, self.deep, self.patch, self.run = frame, deep, patch, min(patch, _RUN)
-        self.pitch = width + _RUN  # spreads the stores of a transposing fetch over the banks
-        self.shared = threads.shared_array(f, origin.element, depth * self.pitch)
-        self.zero = f.constant(origin.element, 0)
-        last = frame.size(sizes.product(side.extents) - 1)
-        self.shares = []
-        for start in range(0, width * depth, THREADS):
-            number = threads.thread_number(f).to(frame.index) + start
-            if deep.strides[-1] == 1:
-                across, step = threads.divided(number, depth)
-            else:
-                step, across = threads.divided(number, width)
-            # Past the edge, any row will do: its results are not stored.
-            line = origin + side.offset(frame, (first + across).at_most(last))
-            self.shares.append((line, step, self.shared + (step * self.pitch + across), f.variable(self.zero, "next")))
-
-    def fetch(self, start: Val, stop: Val) -> None:
-        for line, step, _, fetched in self.shares:
-            value = (line + self.deep.offset(self.frame, (start + step).at_most(stop - 1))).load()
-            fetched.set((start + step < stop).select(value, self.zero))
-
-    def publish(self) -> None:
-        for _, _, slot, fetched in self.shares:
-            slot.store(fetched.get())
-
-    def starts(self, thread: Val) -> list[Val]:
-        """Where in the tile each run of this thread's patch starts."""
-        return [thread * self.run + start * _SIDE for start in range(0, self.patch, self.run)]
-
-    def runs(self, starts: Sequence[Val], step: int) -> list[Val]:
-        return [threads.load_aligned(self.shared + start + step * self.pitch, self.run) for start in starts]
+def _place_in_tile(thread: Val, tiling: Tiling) -> tuple[Val, Val]:
+    """Shared memory serves wide loads at twice the rate if each lane has its address in common with a near one."""
+    warp, lane = threads.divided(thread, WARP)
+    down, across = threads.divided(warp, tiling.columns.threads // _WARP_COLUMNS)
+    return down * _WARP_ROWS + ((lane >> 4) * 2 + (lane & 1)), across * _WARP_COLUMNS + ((lane >> 1) & 7)
 
 
 def emit_product(frame: Frame, target: Target, product: Product) -> None:
-    f, tiling, (a, b, out) = frame.f, Tiling.of(product), (product.a, product.b, product.out)
-    piece, *batch, down, across = frame.digits(threads.block_number(f).to(frame.index), tiling.extents(product))
-    top, left = down * (tiling.rows * _SIDE), across * (tiling.columns * _SIDE)
-    split = len(batch) + len(product.rows)
-    a_walks = _Walk(product.rows, a.strides[len(batch) : split]), _Walk(product.depth, a.strides[split:])
-    b_walks = _Walk((product.n,), b.strides[-1:]), _Walk((product.k,), b.strides[-2:-1])
-    of_a = _Slab(frame, _origin(frame, a, batch), *a_walks, top, tiling.rows, tiling.depth)
-    of_b = _Slab(frame, _origin(frame, b, batch), *b_walks, left, tiling.columns, tiling.depth)
-    row, column = threads.divided(threads.thread_number(f).to(frame.index), _SIDE)
-    rows, columns = of_a.starts(row), of_b.starts(column)
-    totals = [[f.variable(of_a.zero.splat(of_b.run), "total") for _ in columns] for _ in range(tiling.rows)]
+    f, tiling, out, (a, b) = frame.f, Tiling.of(product), product.out, _operands(product)
+    piece, *batch, down, across = frame.digits(frame.block, tiling.extents(product))
+    top, left = down * tiling.rows.length, across * tiling.columns.length
+    of_a, of_b = Slabs(frame, a, batch, top, tiling.rows, tiling), Slabs(frame, b, batch, left, tiling.columns, tiling)
+    row, column = _place_in_tile(threads.thread_number(f).to(frame.index), tiling)
+    rows, columns, zeros = of_a.starts(row), of_b.starts(column), of_b.zero.lane(0).splat(of_b.run)
+    totals = [[f.variable(zeros, "total") for _ in columns] for _ in range(tiling.rows.patch)]
 
-    share = frame.size(sizes.ceil_divide(product.k, product.pieces))
+    share = frame.size(sizes.ceil_divide(product.k, product.pieces * tiling.depth) * tiling.depth)
     first, stop = piece * share, (piece * share + share).at_most(frame.size(product.k))
 
     def fetch(start: Val) -> None:
@@ -138,27 +53,35 @@ def emit_product(frame: Frame, target: Target, product: Product) -> None:
             of_a.fetch(start, stop)
             of_b.fetch(start, stop)
 
-    if product.k != 0:
-        fetch(first)
-        with f.loop(first, stop, tiling.depth, "slab") as start:
-            of_a.publish()
-            of_b.publish()
-            threads.wait_for_block(f)
-            fetch(start + tiling.depth)
-            sums = [[total.get() for total in line] for line in totals]
-            for step in range(tiling.depth):
-                factors = (run.lane(lane) for run in of_a.runs(rows, step) for lane in range(of_a.run))
-                runs = of_b.runs(columns, step)
-                sums = [
-                    [run.times_plus(factor, total) for run, total in zip(runs, line, strict=True)]
-                    for factor, line in zip(factors, sums, strict=True)
-                ]
-            for line, values in zip(totals, sums, strict=True):
-                for total, value in zip(line, values, strict=True):
-                    total.set(value)
-            threads.wait_for_block(f)
+    def publish(which: Val, start: Val) -> None:
+        of_a.publish(which, start, stop)
+        of_b.publish(which, start, stop)
+        fetch(start + tiling.depth)  # after the barrier, the assembler would put the loads off until they are needed
+        threads.wait_for_block(f)
 
-    matrix = _dot(frame, [piece, *batch], out.strides)
+    def multiply(which: Val) -> None:
+        sums = [[total.get() for total in line] for line in totals]
+        for step in range(tiling.depth):
+            factors = (run.lane(lane) for run in of_a.runs(which, row, step) for lane in range(of_a.run))
+            runs = of_b.runs(which, column, step)
+            sums = [
+                [run.times_plus(factor, total) for run, total in zip(runs, line, strict=True)]
+                for factor, line in zip(factors, sums, strict=True)
+            ]
+        for line, values in zip(totals, sums, strict=True):
+            for total, value in zip(line, values, strict=True):
+                total.set(value)
+
+    if product.k != 0:
+        current = f.variable(frame.size(0), "current")
+        fetch(first)
+        publish(current.get(), first)
+        with f.loop(first, stop, tiling.depth, "slab") as start:
+            multiply(current.get())
+            current.set(current.get() ^ 1)
+            publish(current.get(), start + tiling.depth)
+
+    matrix = frame.dot([piece, *batch], out.strides)
     lines = [top + start + lane for start in rows for lane in range(of_a.run)]
     patch = [[total.get() for total in line] for line in totals]
 
@@ -168,19 +91,11 @@ def emit_product(frame: Frame, target: Target, product: Product) -> None:
                 _finish_run(frame, target, product, matrix + i * frame.size(out.strides[-2]), left + start, run)
 
     if isinstance(product, FusedProduct):  # a loop keeps its code small
-        with f.loop(frame.size(0), frame.size(tiling.rows), name="line") as number:
-            finish(_picked(number, lines), [_picked(number, each) for each in zip(*patch, strict=True)])
+        with f.loop(frame.size(0), frame.size(tiling.rows.patch), name="line") as number:
+            finish(threads.picked(number, lines), [threads.picked(number, each) for each in zip(*patch, strict=True)])
     else:
         for i, runs in zip(lines, patch, strict=True):
             finish(i, runs)
-
-
-def _picked(number: Val, values: Sequence[Val]) -> Val:
-    """Registers cannot be indexed."""
-    result = values[0]
-    for position, value in enumerate(values[1:], start=1):
-        result = number.eq(position).select(value, result)
-    return result
 
 
 def _finish_run(frame: Frame, target: Target, product: Product, row: Val, column: Val, run: Val) -> None:
@@ -192,7 +107,7 @@ def _finish_run(frame: Frame, target: Target, product: Product, row: Val, column
     for first in range(0, run.lanes, lanes):
         value = run.lane(first) if lanes == 1 else run.shuffle(range(first, first + lanes))
         with frame.f.if_(column + first < frame.size(product.n)):
-            place = _origin(frame, product.out, []) + (position := row + column + first)
+            place = frame.origin(product.out) + (position := row + column + first)
             if product.accumulates:
                 value = value + threads.load_aligned(place, lanes)
             if not isinstance(product, FusedProduct) or product.keeps_result:

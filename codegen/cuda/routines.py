@@ -104,7 +104,7 @@ def blocks_and_threads(problems: Problems) -> tuple[Size, int]:
 
 
 def emit_routine(frame: Frame, target: Target, problems: Problems) -> None:
-    f, width, number = frame.f, _threads_per_problem(problems), threads.block_number(frame.f).to(I64)
+    f, width, number = frame.f, _threads_per_problem(problems), frame.block
     origins = {buffer: frame.pointers[buffer] + -start for buffer, start in frame.starts.items()}
     if width == 1:
         frame.symbols[PART] = number * WARP + threads.thread_number(f).to(I64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import llvmlite.ir as ll
 
 from aotgrad.codegen.function import Function, Pointer
@@ -23,6 +25,14 @@ def divided(dividend: Val, divisor: Val | int) -> tuple[Val, Val]:
     """The quotient and the remainder of numbers that are not negative."""
     quotient = dividend.new(dividend.builder.udiv(dividend.ll, dividend.like(divisor).ll))
     return quotient, dividend - quotient * divisor
+
+
+def picked(number: Val, values: Sequence[Val]) -> Val:
+    """Registers cannot be indexed."""
+    result = values[0]
+    for position, value in enumerate(values[1:], start=1):
+        result = number.eq(position).select(value, result)
+    return result
 
 
 def wait_for_block(f: Function) -> None:

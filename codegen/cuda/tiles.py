@@ -17,7 +17,7 @@ class TileEmitter(GridEmitter):
     def emit(self) -> None:
         f, frame, grid = self.f, self.frame, self.grid
         across, inner = grid.across, grid.sweep.levels[-1]
-        *outer, down, right = frame.digits(threads.block_number(f).to(frame.index), grid.extents)
+        *outer, down, right = frame.digits(frame.block, grid.extents)
         for level, position in zip(grid.outer, outer, strict=True):
             self.enter([level], position)
         warp, lane = threads.divided(threads.thread_number(f).to(frame.index), SIDE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import llvmlite.ir as ll
 
 from aotgrad.codegen.cuda.kernels import Kernels
-from aotgrad.codegen.cuda.launcher import Launcher, define_verdict
+from aotgrad.codegen.cuda.launcher import Launcher, define_verdict, pass_on, phases_of
 from aotgrad.codegen.function import Function
 from aotgrad.codegen.library.interface import Interface
 from aotgrad.codegen.library.processors import Variant
@@ -26,17 +26,19 @@ class GpuPrograms(Programs):
         verdict = define_verdict(self._module, "verdict", "internal")
         self._functions = []
         for number, (graph, plan) in enumerate(self.plans.items()):
-            launcher = Launcher(self._module, kernels, self._symbols[graph], verdict if plan.faults else None)
-            f = launcher.define(f"launch{number}", "internal", plan)
-            self._functions.append(self._checked(f"program{number}", f, verdict) if plan.faults else f)
+            (checks, rest), symbols = phases_of(plan), self._symbols[graph]
+            f = Launcher(self._module, kernels, symbols, None).define(f"rest{number}", "internal", rest)
+            if plan.faults:
+                first = Launcher(self._module, kernels, symbols, verdict).define(f"checks{number}", "internal", checks)
+                f = self._checked(f"program{number}", first, verdict, f)
+            self._functions.append(f)
         self.kernel_count, self.ptx = len(kernels), kernels.ptx()
 
-    def _checked(self, name: str, launch: Function, verdict: Function) -> Function:
+    def _checked(self, name: str, checks: Function, verdict: Function, rest: Function) -> Function:
         f = Function(self._module, name, I32, arguments=PTR, context=PTR)
-        status = f.call(launch, *f.parameters)
-        with f.if_(status.ne(0)):
-            f.return_(status)
-        f.return_(f.call(verdict, f.parameters[1]))
+        pass_on(f, f.call(checks, *f.parameters))
+        pass_on(f, f.call(verdict, f.parameters[1]))
+        f.return_(f.call(rest, *f.parameters))
         return f
 
     def object_code(self, variant: Variant, table: str) -> bytes:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from aotgrad.ir import sizes
-from aotgrad.ir.grids.form import Grid, Level, Sweep, pointwise_sweep
+from aotgrad.ir.grids.form import Grid, Level, Sweep, can_fail, pointwise_sweep
 from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Product, statements
 from aotgrad.ir.loops.memory import users_of_temporaries
 from aotgrad.ir.sizes import Size
@@ -48,7 +48,7 @@ def fuse_epilogues(kernels: Sequence[Kernel]) -> list[Kernel]:
 
     def fused_at(position: int, grid: Grid, sweep: Sweep) -> int:
         """Where `grid` now runs."""
-        targets = _targets(grid)
+        targets = targets_of(grid)
         for earlier in sorted({written[each] for each in grid.buffers} - {-1}, reverse=True):
             product = result.get(earlier)
             if type(product) is not Product or targets.intersection(product.buffers):
@@ -72,17 +72,17 @@ def fuse_epilogues(kernels: Sequence[Kernel]) -> list[Kernel]:
     for position, kernel in enumerate(kernels):
         sweep = pointwise_sweep(kernel)
         place = fused_at(position, kernel, sweep) if sweep and isinstance(kernel, Grid) else position
-        written.update(dict.fromkeys(_targets(result[place]), place))
+        written.update(dict.fromkeys(targets_of(result[place]), place))
         touched.update({each: max(touched[each], place) for each in result[place].buffers})
-        if kernel.requirement if isinstance(kernel, Nest) else kernel.can_fail:
+        if can_fail(kernel):
             last_check = position
     return list(result.values())
 
 
-def _targets(kernel: Kernel) -> set[Buffer]:
+def targets_of(kernel: Kernel) -> set[Buffer]:
     if isinstance(kernel, Nest):
         return {each.target.buffer for each in statements(kernel.body)}
-    further = _targets(kernel.epilogue) if isinstance(kernel, FusedProduct) else set()
+    further = targets_of(kernel.epilogue) if isinstance(kernel, FusedProduct) else set()
     return further.union(each.buffer for each in kernel.writes)
 
 

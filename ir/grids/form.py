@@ -18,6 +18,8 @@ from aotgrad.ir.sizes import Size, Symbol
 WARP = 32
 WIDEST_ACCESS = 16
 """In bytes. An access has to be aligned to its size."""
+# A kernel's parameters may take 4 KiB.
+MOST_BUFFERS = 200
 # A sweep of so few steps is written out, which lets it hand a row to the next one in registers.
 MOST_WRITTEN_OUT = 8
 
@@ -102,6 +104,10 @@ class Grid(Nest):
     def schedule(self) -> Hashable:
         """What its code depends on, besides its loops."""
         return type(self).__name__, self.teams, len(self.rows)
+
+
+def can_fail(kernel: Kernel) -> bool:
+    return bool(kernel.requirement) if isinstance(kernel, Nest) else kernel.can_fail
 
 
 def pointwise_sweep(kernel: Kernel) -> Sweep | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.graph import Node
+from aotgrad.ir.grids import products
 from aotgrad.ir.loops.form import Buffer, Element, Number, Problems, Statement, Task, loop_axes
 from aotgrad.ir.loops.lower import Lowering
 from aotgrad.ir.loops.order import Maker
@@ -15,6 +17,8 @@ from aotgrad.ir.types import TensorType, strides_in_order
 
 
 class GridLowering(Lowering):
+    pieces_of = staticmethod(products.pieces_of)
+
     def run(self) -> list[Task]:
         tasks = [each for each in super().run() if not isinstance(each, Statement) or each.points != 0]
         for task in tasks:
@@ -52,13 +56,21 @@ class GridLowering(Lowering):
         self.sweep((width, node.attrs["padding"]), lambda at: (self.element(home, (at[0], depth + at[1])), zero))
 
 
-def _steps_in_memory(statement: Statement, elements: Sequence[Element]) -> list[int]:
-    """For each axis, how far it moves the first of `elements` that moves evenly along all of them."""
-    for element in elements:
-        slopes = [sizes.coefficient(element.address, axis.variable) for axis in statement.axes]
-        if all(slopes):
-            return [abs(sizes.estimate(slope or 0)) for slope in slopes]
-    return [0] * len(statement.axes)
+def _steps_in_memory(statement: Statement, elements: Sequence[Element]) -> list[float]:
+    """For each axis, how far it moves the first of `elements` that moves evenly along the most."""
+
+    def steps_of(element: Element) -> list[float]:
+        return [abs(sizes.estimate(sizes.coefficient(element.address, x.variable) or 0)) for x in statement.axes]
+
+    def covered(steps: list[float]) -> int:
+        return math.prod(sizes.estimate(axis.extent) for axis, step in zip(statement.axes, steps, strict=True) if step)
+
+    steps = max(map(steps_of, elements), key=covered, default=[])
+    moving = [step for step in steps if step]
+    if moving == sorted(moving, reverse=True):
+        return [0] * len(statement.axes)
+    # Just outside the innermost loop, an axis that repeats the element finds it in the cache, and breaks no vector.
+    return [step or min(moving) + 0.5 for step in steps]
 
 
 def _give_each_problem_a_part(problems: Problems) -> None:

@@ -7,7 +7,18 @@ from dataclasses import replace
 from itertools import groupby
 
 from aotgrad.ir import sizes
-from aotgrad.ir.grids.form import WARP, WIDEST_ACCESS, Grid, Level, Stage, Sweep, Teams, is_multiple, points
+from aotgrad.ir.grids.form import (
+    MOST_BUFFERS,
+    WARP,
+    WIDEST_ACCESS,
+    Grid,
+    Level,
+    Stage,
+    Sweep,
+    Teams,
+    is_multiple,
+    points,
+)
 from aotgrad.ir.grids.lower import collides_along
 from aotgrad.ir.loops.form import (
     PART,
@@ -33,8 +44,8 @@ _ENOUGH_THREADS = 1 << 18
 _STEPS = 4
 # With fewer rows than this, each longer than that, a kernel for each stage is quicker than a team for each row.
 _FEW_ROWS, _LONG_ROW = 64, 1 << 14
-# A kernel's parameters may take 4 KiB.
-_MOST_BUFFERS = 200
+# With so many points, reading memory in order saves more time than further launches take.
+_WORTH_A_LAUNCH = 1 << 18
 # Beyond this cost, a kernel tends to need more registers than a thread can have.
 _COSTLIEST_KERNEL = 800
 # Vectors multiply the registers that a thread needs.
@@ -57,7 +68,7 @@ def schedule(fused: Sequence[Loop | Task]) -> list[Kernel]:
 def _grids_of(body: Body) -> Iterator[Grid]:
     """Any loop can be cut between two of its statements, since every temporary still has its full size."""
     members = statements(body)
-    is_large = len(Nest(body).buffers) > _MOST_BUFFERS or sum(each.cost for each in members) > _COSTLIEST_KERNEL
+    is_large = len(Nest(body).buffers) > MOST_BUFFERS or sum(each.cost for each in members) > _COSTLIEST_KERNEL
     if is_large and len(members) > 1:
         for half in members[: len(members) // 2], members[len(members) // 2 :]:
             yield from _grids_of(_only(body, set(half)))
@@ -102,13 +113,30 @@ def _distributed(outer: tuple[Level, ...], body: Body) -> Iterator[Grid]:
                 yield from _distributed(rows, part)
         return
     sweeps = [stage for stage in stages if isinstance(stage, Sweep)]
-    longest = max((points(each.levels) for each in sweeps), key=sizes.estimate)
-    if sizes.estimate(points(rows)) < _FEW_ROWS and sizes.estimate(longest) > _LONG_ROW:
-        for item in body:
-            yield from _distributed(rows, [item])
+    if _are_better_apart(rows, sweeps):
+        for are_values, run in groupby(body, lambda each: isinstance(each, Statement)):
+            for part in [list(run)] if are_values else [[each] for each in run]:
+                yield from _distributed(rows, part)
         return
-    lanes = min(map(_lanes, sweeps))
-    yield from _with_totals(_merged(rows, members), stages, _teams_along(longest // lanes, lanes))
+    lanes = _lanes(*sweeps)
+    yield from _with_totals(_merged(rows, members), stages, _teams_along(_longest(sweeps) // lanes, lanes))
+
+
+def _longest(sweeps: Sequence[Sweep]) -> Size:
+    return max((points(each.levels) for each in sweeps), key=sizes.estimate)
+
+
+def _are_better_apart(rows: Sequence[Level], sweeps: Sequence[Sweep]) -> bool:
+    """They are if a team for each row would leave the GPU idle, or use one element of each line that it fetches."""
+    count, length = sizes.estimate(points(rows)), sizes.estimate(_longest(sweeps))
+    enough = _FEW_ROWS if any(each.totals for each in sweeps) else _ENOUGH_THREADS // _LARGEST_TEAM
+    if count < enough and length > _LONG_ROW:
+        return True
+    return count * length >= _WORTH_A_LAUNCH and any(_runs_across(rows, each) for each in sweeps)
+
+
+def _runs_across(rows: Sequence[Level], sweep: Sweep) -> bool:
+    return bool(rows) and _adjacent(sweep, rows[-1]) > _adjacent(sweep, sweep.levels[-1])
 
 
 def _of_one_sweep(levels: tuple[Level, ...], members: list[Statement], may_split: bool = True) -> Iterator[Grid]:
@@ -128,7 +156,7 @@ def _of_one_sweep(levels: tuple[Level, ...], members: list[Statement], may_split
         team = _power_of_two(vectors, WARP, _BLOCK)
         yield Grid((), [sweep], Teams(team, 1, sizes.ceil_divide(vectors, team), lanes))
         return
-    if rows and _adjacent(sweep, rows[-1]) > _adjacent(sweep, levels[-1]):
+    if _runs_across(rows, sweep):
         teams = _teams_across(points(rows), points(sweep.levels))
     else:
         lanes = _lanes(sweep)
@@ -200,17 +228,25 @@ def _adjacent(sweep: Sweep, level: Level) -> int:
     return sum(sizes.estimate(read.buffer.type.nbytes) for read in found)
 
 
-def _lanes(sweep: Sweep) -> int:
-    inner = sweep.levels[-1]
-    widths = [x.dtype.itemsize for x in sweep.elements() if sizes.coefficient(x.address, inner.variable) == 1]
-    is_small = sizes.estimate(points(sweep.levels)) < _FEWEST_POINTS_FOR_VECTORS
-    is_costly = sum(each.cost for each in sweep.statements) > _COSTLIEST_VECTOR
-    if not widths or is_small or is_costly or sweep.statements[0].can_fail:
+def _lanes(*sweeps: Sweep) -> int:
+    widths = [
+        element.dtype.itemsize
+        for sweep in sweeps
+        for element in sweep.elements()
+        if sizes.coefficient(element.address, sweep.levels[-1].variable) == 1
+    ]
+    if not widths or not all(map(_suits_vectors, sweeps)):
         return 1
     lanes = min(WIDEST_ACCESS // max(widths), _MOST_LANES)
-    while not is_multiple(inner.extent, lanes):
+    while not all(is_multiple(each.levels[-1].extent, lanes) for each in sweeps):
         lanes //= 2
     return lanes
+
+
+def _suits_vectors(sweep: Sweep) -> bool:
+    is_small = sizes.estimate(points(sweep.levels)) < _FEWEST_POINTS_FOR_VECTORS
+    is_costly = sum(each.cost for each in sweep.statements) > _COSTLIEST_VECTOR
+    return not (is_small or is_costly or sweep.statements[0].can_fail)
 
 
 def _teams_along(vectors: Size, lanes: int) -> Teams:

@@ -32,7 +32,7 @@ from aotgrad.ir.loops.form import (
     loop_axes,
 )
 from aotgrad.ir.loops.order import MOST_UNROLLED, Maker, ordered_statement
-from aotgrad.ir.loops.products import lower_product, place_sums_of_products
+from aotgrad.ir.loops.products import lower_product, pieces_for_threads, place_sums_of_products
 from aotgrad.ir.loops.recompute import dropped_before
 from aotgrad.ir.loops.schedule import problems_per_part
 from aotgrad.ir.op import Pointwise, Reduction, Routine, View
@@ -44,6 +44,8 @@ from aotgrad.runtime import dtypes
 
 class Lowering:
     """`plan` makes a plan of the body of a loop or branch."""
+
+    pieces_of = staticmethod(pieces_for_threads)
 
     def __init__(self, graph: Graph, plan: Callable[[Graph], Plan]) -> None:
         self.graph, self.plan = graph, plan
@@ -74,7 +76,7 @@ class Lowering:
         on_inputs = updates.updates_of_inputs(graph, homes)
         homes.update({node: homes[target] for node, target in on_inputs.items()})
         nodes = updates.in_working_order(graph, on_inputs)
-        continued = place_sums_of_products(graph, nodes, homes)
+        continued = place_sums_of_products(self, nodes)
         drops = dropped_before(placement.place_temporaries(graph, nodes, homes), homes, set(graph.roots()))
         self._addressed = placement.taken_by_address(graph, homes)
         families: dict[Hashable, dict[int, Buffer]] = defaultdict(dict)

@@ -7,8 +7,8 @@ from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from aotgrad.ir import ops, sizes
-from aotgrad.ir.graph import Graph, Node
-from aotgrad.ir.loops.form import Apply, Buffer, Expr, Product, Provenance, Strided
+from aotgrad.ir.graph import Node
+from aotgrad.ir.loops.form import Apply, Buffer, Element, Expr, Product, Provenance, Strided
 from aotgrad.ir.sizes import Shape, Size
 from aotgrad.ir.types import TensorType, reshape_groups
 
@@ -26,17 +26,18 @@ class _Dimension(NamedTuple):
     stride: Size
 
 
-def place_sums_of_products(graph: Graph, nodes: list[Node], homes: dict[Node, Buffer]) -> set[Node]:
+def place_sums_of_products(lowering: Lowering, nodes: list[Node]) -> set[Node]:
     """Give the terms of a @ b + c @ d + ... one buffer, in which they add up.
 
     Return the nodes that find it begun: the products but for the first, and the additions, which have nothing to do.
     """
+    graph, homes = lowering.graph, lowering.homes
     roots = set(graph.roots())
     additions: dict[Node, None] = {}
 
     def is_term(node: Node) -> bool:
         is_private = len(graph.users(node)) == 1 and node not in roots
-        return is_private and (node in additions or (node.op is ops.matmul and _pieces(node) == 1))
+        return is_private and (node in additions or (node.op is ops.matmul and lowering.pieces_of(node) == 1))
 
     for node in nodes:
         is_sum = node.op is ops.add and all(is_term(each) and each.type == node.type for each in node.inputs)
@@ -54,7 +55,7 @@ def lower_product(lowering: Lowering, node: Node, home: Buffer, *, accumulates: 
     dtype, (*batch, _, n) = node.type
     a, rows, depth = _left_operand(lowering, node.inputs[0])
     b = lowering.strided(node.inputs[1])
-    pieces = _pieces(node)
+    pieces = lowering.pieces_of(node)
     is_direct = pieces == 1 and home.strides[-1] == 1
     out = home if is_direct else lowering.temporary(TensorType(dtype, (pieces, *node.type.shape)))
     place = Strided(out, 0, (0, *out.strides) if is_direct else out.strides)
@@ -64,11 +65,16 @@ def lower_product(lowering: Lowering, node: Node, home: Buffer, *, accumulates: 
         terms: list[Expr] = [lowering.element(out, (piece, *index)) for piece in range(pieces)]
         return reduce(lambda x, y: lowering.intern(Apply, dtype, ops.add, (x, y)), terms)
 
-    if not is_direct:
+    def term(index: Shape) -> tuple[Element, Expr]:
+        return lowering.element(home, index[1:]), lowering.element(out, index)
+
+    if pieces > _MAX_PIECES:
+        lowering.sweep(out.type.shape, term, reduced=[0]).reduction = ops.sum
+    elif not is_direct:
         lowering.fill(home, total)
 
 
-def _pieces(node: Node) -> int:
+def pieces_for_threads(node: Node) -> int:
     """Threads share a small, deep product by its depth. That changes the rounding, so only the sizes decide."""
     *batch, m, n = map(sizes.estimate, node.type.shape)
     k, pieces = sizes.estimate(node.inputs[0].type.shape[-1]), 1

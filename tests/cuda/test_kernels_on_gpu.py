@@ -1,5 +1,8 @@
 """Sizes at which each way of scheduling a kernel is chosen, with edges that no block or vector fits."""
 
+import re
+from importlib import import_module
+
 import mpmath
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from sweeps import ALL_ROWS
 
 import aotgrad
 import aotgrad.nn.functional as F
+from aotgrad.ir.grids import plan_grids
+from aotgrad.ir.text.parser import parse_graphs
 
 
 def both(gpu, function, *arrays, dynamic=None):
@@ -91,8 +96,75 @@ def test_products_in_every_layout(gpu, sizes, dtype):
 @on_each_gpu
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_largest_tiles_over_a_batch(gpu, dynamic, monkeypatch):
-    monkeypatch.setattr("aotgrad.codegen.cuda.product._ENOUGH_TILES", 1)
+    monkeypatch.setattr("aotgrad.ir.grids.products._ENOUGH_BLOCKS", 1)
     assert_exact(gpu, aotgrad.matmul, whole(2, 131, 21), whole(21, 132), dynamic=dynamic)
+
+
+@sweep("sizes", [(128, 64, 24), (68, 132, 12)])
+def test_the_largest_tiles_load_vectors_in_every_layout(gpu, sizes, monkeypatch):
+    monkeypatch.setattr("aotgrad.ir.grids.products._ENOUGH_BLOCKS", 1)
+    m, n, k = sizes
+    arrays = [whole(*shape, seed=seed) for seed, shape in enumerate([(m, k), (k, n), (k, m), (n, k)])]
+
+    def products(a, b, a_t, b_t):
+        return a @ b, a_t.T @ b_t.T
+
+    assert_exact(gpu, products, *arrays)
+    assert set(re.findall(r"ld\.global\.(\S+)", "".join(kernels_of(products, *arrays)))) == {"v4.b32"}
+
+
+@sweep("depth", [1024, 1030])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_deep_product_is_cut_into_many_pieces(gpu, depth, dynamic, monkeypatch):
+    """The last pieces of the second are empty."""
+    monkeypatch.setattr("aotgrad.ir.grids.products._SHALLOWEST_PIECE", 32)
+    assert_exact(gpu, lambda a, b: a.T @ b + 1, whole(depth, 12), whole(depth, 20, seed=1), dynamic=dynamic)
+
+
+def plan_of(function, *arrays):
+    text = aotgrad.compile(function).dump(*map(aotgrad.tensor, arrays), stage="optimized")
+    return plan_grids(*parse_graphs(text)).kernels
+
+
+@on_each_gpu
+def test_neighbouring_threads_take_neighbouring_columns_in_every_stage(gpu, monkeypatch):
+    monkeypatch.setattr(import_module("aotgrad.ir.grids.schedule"), "_WORTH_A_LAUNCH", 1 << 12)
+
+    def statistics(x, running):
+        peak = x.amax(0)
+        return running.add_((x - peak).sum(0) * 2) + 0, peak + 1
+
+    arrays = whole(200, 64), whole(64)
+    assert_exact(gpu, statistics, *arrays)
+    wide = [grid for grid in plan_of(statistics, *arrays) if any(each.name == "in0" for each in grid.buffers)]
+    assert len(wide) == 2 and all(grid.teams.are_interleaved for grid in wide)
+
+
+@on_each_gpu
+def test_small_twins_share_a_launch_unless_one_needs_another(gpu):
+    def update(*tensors):
+        for weight, gradient in zip(tensors[:3], tensors[3:], strict=True):
+            weight.sub_(gradient * gradient.sum())
+        return tuple(each + 0 for each in tensors[:3])
+
+    def chain(x):
+        for _ in range(4):
+            x = x.sign().cumsum(0)
+        return x
+
+    arrays = [whole(1500, seed=seed) for seed in range(6)]
+    assert_exact(gpu, update, *arrays)
+    assert [len(each.twins) for each in plan_of(update, *arrays)] == [3, 3]
+    assert_exact(gpu, chain, arrays[0])
+    assert len(plan_of(chain, arrays[0])) == 8 and len(kernels_of(chain, arrays[0])) == 2
+
+
+@on_each_gpu
+def test_twins_may_differ_in_alignment(gpu):
+    base = whole(600)
+    views = [aotgrad.tensor(base, device=gpu)[start : start + 256] for start in (0, 301)]
+    results = aotgrad.compile(lambda x, y: (x * 2, x.cumsum(0), y * 2))(*views)
+    assert [each.tolist() for each in results[::2]] == [(2 * base[at : at + 256]).tolist() for at in (0, 301)]
 
 
 def kernels_of(function, *arrays):
@@ -131,7 +203,7 @@ def test_a_product_finishes_the_pointwise_work_on_its_result(gpu, name):
 
 @on_each_gpu
 def test_an_epilogue_over_the_largest_tiles_with_sizes_that_vary(gpu, monkeypatch):
-    monkeypatch.setattr("aotgrad.codegen.cuda.product._ENOUGH_TILES", 1)
+    monkeypatch.setattr("aotgrad.ir.grids.products._ENOUGH_BLOCKS", 1)
     assert_exact(gpu, layer, whole(131, 9), whole(9, 132), whole(132), dynamic=True)
 
 

@@ -191,6 +191,14 @@ def test_a_call_without_checks_neither_waits_nor_copies(stand_in):
     assert (x * 4).sum().item() == 324
 
 
+def test_a_call_waits_for_its_checks_but_not_for_the_work_after_them(stand_in):
+    compiled = aotgrad.compile(lambda x, index: x[index].cumsum(0).square().cumsum(0))
+    x, index = aotgrad.ones(3).cuda(), aotgrad.tensor([1, 0, 2]).cuda()
+    result = compiled(x, index)
+    finished = stand_in["launches"]
+    assert result.tolist() == [1, 5, 14] and stand_in["launches"] - finished >= 3
+
+
 def test_a_new_number_needs_no_new_program(stand_in):
     x = aotgrad.ones(5, device="cuda")
     x * 2 + aotgrad.full_like(x, 2)

@@ -149,6 +149,7 @@ class Parser {
       next();
     }
     if (accept(".maxntid")) kernel.most_threads = number(next());
+    if (accept(".minnctapersm")) next();
     std::map<string, u64> labels;
     expect("{");
     for (int depth = 1; depth;) {
