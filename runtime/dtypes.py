@@ -40,10 +40,15 @@ class dtype:
         self.is_complex = False
         self.is_signed = name not in ("bool", "uint8")
 
+    @property
+    def type(self) -> builtins.type[np.generic]:
+        """NumPy's scalar type for it. SciPy's optimizers ask a result's dtype for this."""
+        scalar_type: type[np.generic] = getattr(self._provider, self._name)
+        return scalar_type
+
     @cached_property
     def _numpy(self) -> np.dtype[Any]:
-        scalar_type: type[np.generic] = getattr(self._provider, self._name)
-        return np.dtype(scalar_type)
+        return np.dtype(self.type)
 
     @cached_property
     def _limits(self) -> Any:

@@ -125,6 +125,7 @@ def test_scipy_minimizes_it_with_one_compilation(method, native_only):
     found = scipy.optimize.minimize(value_and_gradient, np.full(3, 0.5), jac=True, method=method, tol=1e-12)
     np.testing.assert_allclose(found.x, 1, atol=1e-3)
     assert len(value_and_gradient._replays) == 1
+    assert value_and_gradient(found.x)[0].dtype.type is np.float64  # which SciPy 1.18 reads
 
 
 @pytest.mark.parametrize("convert", [aotgrad.from_numpy, aotgrad.tensor, aotgrad.as_tensor])
