@@ -5,6 +5,7 @@ Python runs a signal's handler between any two calls: also within a `finally` bl
 
 from __future__ import annotations
 
+import importlib
 import signal
 import sys
 import threading
@@ -15,6 +16,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], Any]
 
+# `signal` wraps these functions in conversions to enums, which take most of the time of a small re-run's flush.
+_handlers = importlib.import_module("_signal")
 _DEFERRED = signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM, signal.SIGTERM, signal.SIGINT
 
 
@@ -56,12 +59,16 @@ class deferred:
     def __enter__(self) -> None:
         self._is_outermost, self._was_interruptible = not _thread.is_deferring, _thread.is_interruptible
         self._relayed: list[int] = []
-        if self._is_outermost and threading.current_thread() is threading.main_thread():
-            for number in _DEFERRED:
-                if callable(handler := signal.getsignal(number)):
-                    signal.signal(number, _Relay(handler))
-                    self._relayed.append(number)
         _thread.is_deferring, _thread.is_interruptible = True, False
+        try:
+            if self._is_outermost and threading.current_thread() is threading.main_thread():
+                for number in _DEFERRED:
+                    if callable(handler := _handlers.getsignal(number)):
+                        self._relayed.append(number)
+                        _handlers.signal(number, _Relay(handler))
+        except BaseException:  # from a handler that had no relay yet
+            self.__exit__()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         if not self._is_outermost:
@@ -69,8 +76,8 @@ class deferred:
             return
         try:
             for number in self._relayed:
-                if isinstance(relay := signal.getsignal(number), _Relay):  # or the block has set a new handler
-                    signal.signal(number, relay.handler)
+                if isinstance(relay := _handlers.getsignal(number), _Relay):  # or the block has set a new handler
+                    _handlers.signal(number, relay.handler)
         finally:
             waiting, raised = _thread.waiting, _thread.raised
             _thread.is_deferring, _thread.waiting, _thread.raised = False, (), None

@@ -1,9 +1,11 @@
 """Past a limit, or without memory, a call is refused with the reason, and changes nothing."""
 
 import math
+import types
 
 import pytest
 from libraries import loaded
+from probes import compilations, python_calls
 from sweeps import ALL_ROWS
 
 import aotgrad
@@ -87,3 +89,22 @@ def test_a_graph_that_is_too_long_is_rerun_or_refused(monkeypatch):
     with pytest.raises(aotgrad.CaptureError, match=rf"(?s)more than {recorder.MAX_NODES:,} ops.*x = -x.*aotgrad\.scan"):
         aotgrad.compile(function, fullgraph=True)(aotgrad.ones(1))
     assert aotgrad.compile(function)(aotgrad.ones(1)).item() == 1
+
+
+def test_a_hook_that_reads_a_changing_number_is_soon_called_instead_of_compiled():
+    state, x = types.SimpleNamespace(scale=0), aotgrad.ones(1, requires_grad=True)
+
+    def hook(grad):
+        return grad * state.scale
+
+    @aotgrad.compile(fullgraph=True)
+    def function(x):
+        (middle := x + 1).register_hook(hook)
+        return middle.sum()
+
+    compiled_anew = []
+    for state.scale in range(2, 24):
+        with python_calls() as calls:
+            assert aotgrad.autograd.grad(function(x), x)[0].item() == state.scale
+        compiled_anew.append(compilations(calls) > 0)
+    assert all(compiled_anew[:8]) and not any(compiled_anew[17:]) and hook.__code__ in calls
