@@ -96,6 +96,8 @@ class Trial:
             fences.require_intact()
         tally = Counter()
         if symbols == TYPICAL_SYMBOLS and (theirs := self._on_pytorch()) is not None:
+            if "logcumsumexp" in str(self.program):  # its second derivative in PyTorch is NaN where a gradient is 0
+                theirs = [np.where(np.isnan(x), ours, x) for x, ours in zip(theirs, reference.arrays, strict=True)]
             reference.require_agreement(theirs, "PyTorch", _TRIGAMMA_ERROR if "gamma" in str(self.program) else 0)
             tally["PyTorch"] = 1
         return tally + Counter(["ill-conditioned"] * reference.is_ill_conditioned)
