@@ -96,7 +96,7 @@ class Trial:
             fences.require_intact()
         tally = Counter()
         if symbols == TYPICAL_SYMBOLS and (theirs := self._on_pytorch()) is not None:
-            if "logcumsumexp" in str(self.program):  # its second derivative in PyTorch is NaN where a gradient is 0
+            if re.search("logaddexp|logcumsumexp", str(self.program)):  # PyTorch's second derivatives overflow
                 theirs = [np.where(np.isnan(x), ours, x) for x, ours in zip(theirs, reference.arrays, strict=True)]
             reference.require_agreement(theirs, "PyTorch", _TRIGAMMA_ERROR if "gamma" in str(self.program) else 0)
             tally["PyTorch"] = 1
@@ -143,6 +143,8 @@ class Trial:
         """None if it is not installed, lacks an operator for these dtypes, or would add up gradients in 16 bits."""
         if not _HAS_PYTORCH or ("float16" in repr(self.program) and self.program.gradients != "none"):
             return None
+        if "F.conv" in str(self.program) and any(0 in each.shape for each in self.program.arguments):
+            return None  # without input channels, its convolutions drop the output channels too
         torch, conversions = pytorch_twin.pytorch(), {"from_numpy": pytorch_twin.from_numpy}
         try:
             return self._observe(self.function(torch), TYPICAL_SYMBOLS, torch, pytorch_twin.to_numpy, **conversions)
