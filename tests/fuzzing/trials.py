@@ -96,8 +96,6 @@ class Trial:
             fences.require_intact()
         tally = Counter()
         if symbols == TYPICAL_SYMBOLS and (theirs := self._on_pytorch()) is not None:
-            if re.search("logaddexp|logcumsumexp", str(self.program)):  # PyTorch's second derivatives overflow
-                theirs = [np.where(np.isnan(x), ours, x) for x, ours in zip(theirs, reference.arrays, strict=True)]
             reference.require_agreement(theirs, "PyTorch", _TRIGAMMA_ERROR if "gamma" in str(self.program) else 0)
             tally["PyTorch"] = 1
         return tally + Counter(["ill-conditioned"] * reference.is_ill_conditioned)
@@ -140,16 +138,23 @@ class Trial:
         return run
 
     def _on_pytorch(self):
-        """None if it is not installed, lacks an operator for these dtypes, or would add up gradients in 16 bits."""
-        if not _HAS_PYTORCH or ("float16" in repr(self.program) and self.program.gradients != "none"):
+        """None if it is not installed, is no reference here, or lacks an operator for these dtypes."""
+        if not _HAS_PYTORCH or _misleads_pytorch(self.program):
             return None
-        if "F.conv" in str(self.program) and any(0 in each.shape for each in self.program.arguments):
-            return None  # without input channels, its convolutions drop the output channels too
         torch, conversions = pytorch_twin.pytorch(), {"from_numpy": pytorch_twin.from_numpy}
         try:
             return self._observe(self.function(torch), TYPICAL_SYMBOLS, torch, pytorch_twin.to_numpy, **conversions)
         except _REFUSALS:
             return None
+
+
+def _misleads_pytorch(program):
+    text = repr(program)
+    sums_in_16_bits = "float16" in text and program.gradients != "none"
+    may_drop_channels = "F.conv" in text and any(0 in each.shape for each in program.arguments)
+    # Its second derivatives overflow for the first, and are wrong for the second where a gradient is 0.
+    is_unstable = re.search("logaddexp|logcumsumexp", text) and re.search("twice|derivative", text)
+    return sums_in_16_bits or may_drop_channels or is_unstable
 
 
 @contextmanager
