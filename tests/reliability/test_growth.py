@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import sys
 import threading
 import time
 import weakref
@@ -130,6 +131,7 @@ def test_a_long_chain_runs_backward_and_is_freed_on_a_small_stack():
 
     LINKS["compiled call"](aotgrad.ones(2, requires_grad=True).clone()).sum().backward()  # LLVM needs more
     gc.disable()
-    threading.stack_size(128 << 10)
+    # From 3.13 on, Python lets any nested containers go some thousands of levels deep before it frees them in a loop.
+    threading.stack_size(128 << 10 if sys.version_info < (3, 13) else 2 << 20)
     with ThreadPoolExecutor(1) as thread:
         assert dict(zip(LINKS, thread.map(run, LINKS.values()), strict=True)) == dict.fromkeys(LINKS, ([1, 1], None))
