@@ -28,7 +28,7 @@ def running_total(x):
 
 @aotgrad.compile
 def noisy_step(x):
-    (WEIGHT * (aotgrad.rand_like(x) + 1).floor()).sum().backward()
+    (WEIGHT * (aotgrad.rand_like(x).floor() + 1)).sum().backward()
 
 
 @aotgrad.compile
