@@ -96,3 +96,15 @@ def test_16_bit_work_that_leaves_a_loop_is_still_done_in_float32(dtype):
     arguments = [Argument("x0", dtype, (3, 2, 4), (0, 1, 2), 1, True, False)]
     lines = ["v0 = x0[0].mT * 2", "v1 = T.scan(lambda c, r: (c, r @ v0), v0, x0)[1]"]
     Trial(Program(0, arguments, lines, ["v1"], exact=["v1"]), "fixed", Settings()).run()
+
+
+def test_third_derivatives_of_layer_norm_where_pytorch_is_no_reference():
+    weights = aotgrad.tensor([0.3, -1, 2], dtype=aotgrad.float64)
+
+    def second_derivative(x):
+        y = aotgrad.nn.functional.layer_norm(x, (3,), eps=0.5)
+        for _ in range(2):
+            (y,) = aotgrad.autograd.grad(y @ weights, x, create_graph=True)
+        return y
+
+    assert aotgrad.autograd.gradcheck(second_derivative, (weights * 2 + 1).flip(0).requires_grad_())

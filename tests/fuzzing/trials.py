@@ -154,7 +154,9 @@ def _misleads_pytorch(program):
     may_drop_channels = "F.conv" in text and any(0 in each.shape for each in program.arguments)
     # Its second derivatives overflow for the first, and are wrong for the second where a gradient is 0.
     is_unstable = re.search("logaddexp|logcumsumexp", text) and re.search("twice|derivative", text)
-    return sums_in_16_bits or may_drop_channels or is_unstable
+    order = text.count("derivative(") + {"none": 0, "twice": 2}.get(program.gradients, 1)
+    holds_statistics_fixed = "layer_norm" in text and order > 2
+    return sums_in_16_bits or may_drop_channels or is_unstable or holds_statistics_fixed
 
 
 @contextmanager
