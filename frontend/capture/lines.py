@@ -6,15 +6,18 @@ import dis
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CodeType
 
+_CODES_REMEMBERED = 4096
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 # Methods of containers, and ours that change Python state, and functions that change their argument.
 _MUTATORS = frozenset(
-    "add add_module add_param_group append appendleft clear copyto delattr difference_update discard eval extend "
-    "extendleft fill heappop heappush insert insort intersection_update move_to_end out pop popitem popleft put "
-    "register_buffer register_module register_parameter remove reverse rotate set_name set_submodule setattr "
-    "setdefault setitem sort to to_empty train update __setattr__ __setitem__".split()
+    "add add_module add_param_group append appendleft clear copyto delattr delitem difference_update discard eval "
+    "extend extendleft fill heapify heappop heappush heappushpop heapreplace iadd insert insort insort_left "
+    "insort_right intersection_update move_to_end out partition pop popitem popleft put register_buffer "
+    "register_module register_parameter remove reverse rotate set_name set_submodule setattr setdefault setitem sort "
+    "symmetric_difference_update to to_empty train update __delitem__ __setattr__ __setitem__".split()
 )
 
 
@@ -61,6 +64,11 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
         line.habits += ["except"] * catches
         line.may_mutate |= not _MUTATORS.isdisjoint((*line.attributes, *line.methods, *line.globals))
     return lines
+
+
+@lru_cache(_CODES_REMEMBERED)
+def may_mutate_anywhere(code: CodeType) -> bool:
+    return any(line.may_mutate for line in lines_of(code).values())
 
 
 def _has_constant_name(following: Sequence[dis.Instruction]) -> bool:

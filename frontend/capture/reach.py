@@ -95,6 +95,10 @@ class Reach:
         """Note where replay finds an object, without guarding anything about it."""
         self._variables.setdefault(id(value), (expression, label, value))
 
+    def is_state(self, value: object) -> bool:
+        """Whether it is a Python object that outlives the call, other than a tensor."""
+        return id(value) in self._variables and not issubclass(type(value), Tensor)
+
     def entering(self, code: types.CodeType) -> None:
         if code not in self._ran:
             self._ran.add(code)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any
 
-from aotgrad.frontend.capture.lines import Line, lines_of
+from aotgrad.frontend.capture.lines import Line, lines_of, may_mutate_anywhere
 from aotgrad.frontend.capture.reach import Reach
 from aotgrad.frontend.errors import is_users
 from aotgrad.frontend.modes import current, recording_to
@@ -25,8 +25,8 @@ _ROUTINE_EXCEPTIONS = (StopIteration, GeneratorExit, KeyError, AttributeError)
 
 
 class _Tracer:
-    def __init__(self, reach: Reach) -> None:
-        self._reach = reach
+    def __init__(self, reach: Reach, outermost: FrameType) -> None:
+        self._reach, self._outermost = reach, outermost
         self._lines: dict[tuple[CodeType, int], dict[int | None, Line]] = {}
         self._reported: set[int] = set()
         self._refused: dict[tuple[CodeType, int], Exception] = {}
@@ -45,7 +45,26 @@ class _Tracer:
             return self._on_import
         if frame.f_code is _ADDING_A_NODE and signals.are_due():
             self._deliver_signals(frame)
-        return self.on_line(frame, event, None) if is_users(frame) else None
+        if is_users(frame):
+            return self.on_line(frame, event, None)
+        if self._has_company and not self._may_be_mutating and self._may_change_state(frame):
+            self.tell_threads_apart(True)
+        return None
+
+    def _may_change_state(self, library: FrameType) -> bool:
+        """Its lines are not traced, so all of it counts if it holds some of the function's state."""
+        return may_mutate_anywhere(library.f_code) and any(map(self._reach.is_state, library.f_locals.values()))
+
+    def _may_mutate_after(self, returning: FrameType) -> bool:
+        """The library code that called it goes on, and then the rest of the user's line."""
+        caller = returning.f_back
+        while caller is not None and caller is not self._outermost:
+            if lines := self._lines.get((caller.f_code, id(caller.f_globals))):
+                return lines[caller.f_lineno].may_mutate
+            if self._may_change_state(caller):
+                break
+            caller = caller.f_back
+        return True
 
     def _on_import(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "return" and self._import_in_progress is not None:
@@ -92,10 +111,8 @@ class _Tracer:
         line = self._lines[key][frame.f_lineno]
         if current.recorder is not None and current.recorder.is_inspected:
             current.recorder.observe_line(frame.f_locals)
-        # After a return, the rest of the caller's line runs.
-        caller = frame.f_back if event == "return" else None
-        resumed = caller and self._lines.get((caller.f_code, id(caller.f_globals)))
-        self.tell_threads_apart(resumed[caller.f_lineno].may_mutate if caller and resumed else line.may_mutate)
+        if self._has_company:
+            self.tell_threads_apart(self._may_mutate_after(frame) if event == "return" else line.may_mutate)
         if event == "line" and id(line) not in self._reported:
             self._reported.add(id(line))
             reach.origin = Origin(frame.f_code.co_filename, frame.f_lineno)
@@ -138,7 +155,7 @@ def tracing(reach: Reach, on_displaced: Callable[[], None]) -> Iterator[None]:
 
     The collector has to be paused, or it would run finalizers, which are no part of the function, under the tracer.
     """
-    tracer, previous = _Tracer(reach), sys.gettrace()
+    tracer, previous = _Tracer(reach, sys._getframe(2)), sys.gettrace()  # the frame of the `with`
     sys.settrace(tracer.on_call)
     try:
         yield

@@ -1,6 +1,8 @@
 """Eight Python threads call and compile the same functions, and get what one thread would."""
 
+import collections
 import gc
+import heapq
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,3 +112,51 @@ def test_a_capture_takes_back_nothing_that_another_threads_call_did():
 
     together(lambda number: [logged(aotgrad.tensor(number)) for _ in range(10 * ROUNDS)])
     assert sorted(each.item() for each in log) == sorted([*range(1, THREADS + 1)] * 10 * ROUNDS)
+
+
+def stepping_a_scheduler():
+    optimizer = aotgrad.optim.SGD([aotgrad.zeros(1, requires_grad=True)], lr=1.0)
+    scheduler = aotgrad.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.5**epoch)
+
+    def function(x):
+        scheduler.step()
+        return x * optimizer.param_groups[0]["lr"]
+
+    return function
+
+
+def storing_what_a_module_returns():
+    class Doubler(aotgrad.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    double, state = Doubler(), {"calls": 0}
+
+    def function(x):
+        state["calls"] += len(double(x))
+        return x * state["calls"]
+
+    return function
+
+
+def changing_state_in_pythons_library():
+    counts, heap = collections.Counter(a=9), [1, 2]
+
+    def function(x):
+        counts.subtract("a")
+        heapq.heapreplace(heap, heap[0] + 3)
+        return x * counts["a"] + heap[0]
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "make", [stepping_a_scheduler, storing_what_a_module_returns, changing_state_in_pythons_library]
+)
+def test_an_idle_thread_is_not_taken_for_the_author_of_a_functions_own_changes(make):
+    compiled, eager, x, done = aotgrad.compile(make()), make(), aotgrad.ones(1), threading.Event()
+    threading.Thread(target=done.wait).start()
+    try:
+        assert [compiled(x).item() for _ in range(3)] == [eager(x).item() for _ in range(3)]
+    finally:
+        done.set()
