@@ -27,6 +27,8 @@ _SYMBOLIC = "varying", "rerun", "library"
 _VARYING_SIZES = [(19, 23), (5, 7), (16, 8), (2, 3), (37, 33)]
 _REFUSALS = RuntimeError, IndexError, ValueError
 _TRIGAMMA_ERROR = 1e-8  # PyTorch's series for it stops early
+# Of PyTorch's. In turn: it overflows, is wrong where a gradient is 0, is noise in place of 0, and holds the mean fixed.
+_FIRST_WRONG_DERIVATIVE = {"logaddexp": 2, "logcumsumexp": 2, "copysign": 2, "layer_norm": 3}
 _HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -152,11 +154,9 @@ def _misleads_pytorch(program):
     text = repr(program)
     sums_in_16_bits = "float16" in text and program.gradients != "none"
     may_drop_channels = "F.conv" in text and any(0 in each.shape for each in program.arguments)
-    # Its second derivatives overflow for the first, and are wrong for the second where a gradient is 0.
-    is_unstable = re.search("logaddexp|logcumsumexp", text) and re.search("twice|derivative", text)
     order = text.count("derivative(") + {"none": 0, "twice": 2}.get(program.gradients, 1)
-    holds_statistics_fixed = "layer_norm" in text and order > 2
-    return sums_in_16_bits or may_drop_channels or is_unstable or holds_statistics_fixed
+    is_unstable = any(name in text and order >= first for name, first in _FIRST_WRONG_DERIVATIVE.items())
+    return sums_in_16_bits or may_drop_channels or is_unstable
 
 
 @contextmanager
