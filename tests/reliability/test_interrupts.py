@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -212,6 +212,7 @@ def interrupt_by_a_timer():
 
 @alone
 def test_an_interrupt_at_any_place():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
     interrupt_at_each_place()
     interrupt_by_a_timer()
 
@@ -300,8 +301,11 @@ def test_a_result_that_a_rerun_never_computed_says_so():
     def function(x):
         kept.append(x.tan().tanh().floor())
 
-    with suppress(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("aotgrad.codegen.image.plan_kernels", lambda _: signal.raise_signal(signal.SIGINT))
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("aotgrad.codegen.image.plan_kernels", interrupt)
         aotgrad.compile(function)(x)
     with pytest.raises(RuntimeError, match="was cut short"):
         kept[0].tolist()
