@@ -26,7 +26,7 @@ from aotgrad.codegen.indices import emit_size
 from aotgrad.codegen.values import I8, I32, I64, IN_MEMORY, PTR, Val
 from aotgrad.ir.grids.bundles import Bundle
 from aotgrad.ir.grids.epilogues import FusedProduct
-from aotgrad.ir.grids.form import WIDEST_ACCESS, Grid, can_fail, is_multiple
+from aotgrad.ir.grids.form import WIDEST_ACCESS, Grid, is_multiple
 from aotgrad.ir.loops.form import Buffer, Call, Caller, Kernel, Place, Plan, Product, Strided
 from aotgrad.ir.sizes import Atom, Size, Symbol
 
@@ -115,7 +115,7 @@ def define_verdict(module: ll.Module, name: str, linkage: str) -> Function:
 
 
 def phases_of(plan: Plan) -> tuple[Plan, Plan]:
-    cut = max((at + 1 for at, kernel in enumerate(plan.kernels) if can_fail(kernel)), default=0)
+    cut = max((at + 1 for at, kernel in enumerate(plan.kernels) if kernel.can_fail), default=0)
     return replace(plan, kernels=plan.kernels[:cut]), replace(plan, kernels=plan.kernels[cut:], faults=[])
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from aotgrad.ir.grids.epilogues import targets_of
-from aotgrad.ir.grids.form import MOST_BUFFERS, Grid, can_fail
+from aotgrad.ir.grids.form import MOST_BUFFERS, Grid
 from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Place
 from aotgrad.ir.loops.printer import fingerprint
 
@@ -43,7 +43,7 @@ def bundle_twins(kernels: Sequence[Kernel]) -> list[Kernel]:
 
     for kernel in kernels:
         place, targets = len(result), targets_of(kernel)
-        if can_fail(kernel):
+        if kernel.can_fail:
             last_check = place
         elif type(kernel) is Grid and kernel.parts in range(1, _FEW_BLOCKS + 1):
             place = place_for(kernel, targets)

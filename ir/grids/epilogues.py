@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from aotgrad.ir import sizes
-from aotgrad.ir.grids.form import Grid, Level, Sweep, can_fail, pointwise_sweep
+from aotgrad.ir.grids.form import Grid, Level, Sweep, pointwise_sweep
 from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Product, statements
 from aotgrad.ir.loops.memory import users_of_temporaries
 from aotgrad.ir.sizes import Size
@@ -74,7 +74,7 @@ def fuse_epilogues(kernels: Sequence[Kernel]) -> list[Kernel]:
         place = fused_at(position, kernel, sweep) if sweep and isinstance(kernel, Grid) else position
         written.update(dict.fromkeys(targets_of(result[place]), place))
         touched.update({each: max(touched[each], place) for each in result[place].buffers})
-        if can_fail(kernel):
+        if kernel.can_fail:
             last_check = position
     return list(result.values())
 

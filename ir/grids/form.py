@@ -106,10 +106,6 @@ class Grid(Nest):
         return type(self).__name__, self.teams, len(self.rows)
 
 
-def can_fail(kernel: Kernel) -> bool:
-    return bool(kernel.requirement) if isinstance(kernel, Nest) else kernel.can_fail
-
-
 def pointwise_sweep(kernel: Kernel) -> Sweep | None:
     """All that `kernel` does, if its points can be taken in any order by any threads."""
     if type(kernel) is not Grid or kernel.rows or len(kernel.stages) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -108,18 +108,21 @@ def _distributed(outer: tuple[Level, ...], body: Body) -> Iterator[Grid]:
         return
     stages = [stage for stage in map(_as_stage, body) if stage is not None]
     if len(stages) < len(body):
-        for are_stages, run in groupby(body, lambda each: _as_stage(each) is not None):
-            for part in [list(run)] if are_stages else [[each] for each in run]:
-                yield from _distributed(rows, part)
+        yield from _cut(rows, body, lambda each: _as_stage(each) is not None)
         return
     sweeps = [stage for stage in stages if isinstance(stage, Sweep)]
     if _are_better_apart(rows, sweeps):
-        for are_values, run in groupby(body, lambda each: isinstance(each, Statement)):
-            for part in [list(run)] if are_values else [[each] for each in run]:
-                yield from _distributed(rows, part)
+        yield from _cut(rows, body, lambda each: isinstance(each, Statement))
         return
     lanes = _lanes(*sweeps)
     yield from _with_totals(_merged(rows, members), stages, _teams_along(_longest(sweeps) // lanes, lanes))
+
+
+def _cut(rows: tuple[Level, ...], body: Body, may_share: Callable[[Loop | Statement], bool]) -> Iterator[Grid]:
+    """Neighbours that `may_share` a grid stay together, and each of the others goes alone."""
+    for are_together, run in groupby(body, may_share):
+        for part in [list(run)] if are_together else [[each] for each in run]:
+            yield from _distributed(rows, part)
 
 
 def _longest(sweeps: Sequence[Sweep]) -> Size:

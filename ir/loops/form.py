@@ -441,6 +441,10 @@ class Nest:
         """A kernel has at most one."""
         return next((each.requirement for each in statements(self.body) if each.requirement), None)
 
+    @property
+    def can_fail(self) -> bool:
+        return self.requirement is not None
+
     @cached_property
     def starts(self) -> dict[Buffer, int]:
         return _starts((e.buffer, e.address) for s in statements(self.body) for e in (*s.reads, s.target))

@@ -36,12 +36,12 @@ def shorten_lives(kernels: Sequence[Kernel]) -> list[Kernel]:
     touched_by: dict[Buffer, int] = defaultdict(int)
     for position, kernel in enumerate(kernels):
         if isinstance(kernel, Nest):
-            writes, can_fail = [each.target.buffer for each in statements(kernel.body)], bool(kernel.requirement)
+            writes = [each.target.buffer for each in statements(kernel.body)]
         else:
-            writes, can_fail = [each.buffer for each in kernel.writes], kernel.can_fail
+            writes = [each.buffer for each in kernel.writes]
         buffers, rank = kernel.buffers, position
         freed = max((each for each in dead[position] if each not in born[position]), key=_bytes, default=None)
-        may_move = not can_fail and all(each.place is not Place.INPUT for each in writes)
+        may_move = not kernel.can_fail and all(each.place is not Place.INPUT for each in writes)
         if freed and may_move and _bytes(freed) >= max(sum(map(_bytes, born[position])), _LARGE_BYTES):
             rank = max(*(written_by[each] for each in buffers), *(touched_by[each] for each in (freed, *writes)))
         ranks.append(rank)
