@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import heapq
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeAlias
+from typing import Any, Final, Generic, TypeAlias
 
 from aotgrad.ir import ops
 from aotgrad.ir.op import Attrs, Op, Pointwise, Reduction, Rule, V, constant
@@ -56,6 +57,14 @@ def push_forward(op: Op, operands: Sequence[V], tangents: Sequence[V | None], ou
     return ops.expand(total, shape=out._type.shape)
 
 
+class Unreached(enum.Enum):
+    UNREACHED = enum.auto()
+
+
+UNREACHED: Final = Unreached.UNREACHED
+"""The answer of a step that stands for many, if those that own the edge did not run. After None, the next step runs."""
+
+
 class Step(Generic[V]):
     """One entry of a tape: it turns gradients of its outputs into gradients along its edges."""
 
@@ -69,7 +78,9 @@ class Step(Generic[V]):
     def _receive(self, grads: dict[int, V]) -> None:
         """The gradients of the outputs that were reached are complete. They may be replaced."""
 
-    def _run(self, grads: dict[int, V], wanted: Sequence[Edge[V] | None], release: bool) -> Sequence[V | None]:
+    def _run(
+        self, grads: dict[int, V], wanted: Sequence[Edge[V] | None], release: bool
+    ) -> Sequence[V | Unreached | None]:
         """`wanted` are the edges, with None for those that need no answer. `release` frees what was saved."""
         raise NotImplementedError
 
@@ -108,7 +119,7 @@ class ReverseWalk(Generic[V]):
     ) -> None:
         self._seeds, self._targets, self._barriers = seeds, targets, barriers
         self.running: dict[Step[V], list[Edge[V] | None]] = {}
-        """The steps that will run, each with the edges that it has to answer."""
+        """The steps that will run, each with the edges that it has to answer. Those that stay unreached drop out."""
         self._senders: dict[Step[V], int] = {}
         ends = (*(step for step, _ in targets), *(sinks or ()))
         oldest = 0 if sinks is None else min((step._created for step in ends), default=0)  # nothing older leads to one
@@ -120,43 +131,62 @@ class ReverseWalk(Generic[V]):
                     if edge and edge not in barriers:
                         self._senders[edge[0]] = self._senders.get(edge[0], 0) + 1
 
-    def run(self, release: bool) -> dict[Edge[V], V]:
-        """Return the gradient at each target that gets one. Of the ready steps, leaves run first, then the newest."""
-        found: dict[Edge[V], V] = {}
+    def run(self, release: bool) -> dict[Edge[V], V | None]:
+        """Return the gradient at each target that is reached. Of the ready steps, leaves run first, then the newest."""
+        found: dict[Edge[V], V | None] = {}
         pending: dict[Step[V], dict[int, V]] = {}
         ready: list[tuple[bool, float, int, Step[V]]] = []
 
-        def add(totals: dict[Any, V], key: object, grad: V) -> None:
-            totals[key] = ops.add(totals[key], grad) if key in totals else grad
+        def add(totals: dict[Any, Any], key: object, grad: V | None) -> None:
+            if grad is not None:
+                totals[key] = grad if (earlier := totals.get(key)) is None else self._sum(earlier, grad)
+
+        def send(edge: Edge[V], grad: V | None) -> None:
+            if edge in self._barriers:
+                add(found, edge, grad)
+            else:
+                add(pending.setdefault(edge[0], {}), edge[1], grad)
+            if grad is None and edge in self._targets:
+                found.setdefault(edge)
 
         def schedule(step: Step[V]) -> None:
             heapq.heappush(ready, (bool(step._edges), -step._created, id(step), step))
 
+        def visit(step: Step[V], grads: dict[int, V], wanted: Sequence[Edge[V] | None] | None) -> None:
+            reached = [output for output in grads if (step, output) in self._targets]
+            if wanted is not None or reached:
+                self._hand_over(step, grads)
+                found.update({(step, output): grads[output] for output in reached})
+            if wanted is not None:
+                for edge, answer in zip(wanted, self._answers(step, grads, wanted, release), strict=True):
+                    if edge is not None and answer is not UNREACHED:
+                        send(edge, answer)
+
         for seed, grad in self._seeds:
-            totals, key = (found, seed) if seed in self._barriers else (pending.setdefault(seed[0], {}), seed[1])
-            if grad is not None:
-                add(totals, key, grad)
+            send(seed, grad)
         for step in pending.keys() - self._senders.keys():
             schedule(step)
         while ready:
             step = heapq.heappop(ready)[-1]
-            grads, wanted = pending.pop(step, {}), self.running.get(step)
-            reached = [output for output in grads if (step, output) in self._targets]
-            if wanted is not None or reached:
-                step._receive(grads)
-                found.update({(step, output): grads[output] for output in reached})
-            if wanted is None:
-                continue
-            for edge, result in zip(wanted, step._run(grads, wanted, release), strict=True):
-                if edge is None:
-                    continue
-                if edge in self._barriers:
-                    if result is not None:
-                        add(found, edge, result)
-                    continue
-                if result is not None:
-                    add(pending.setdefault(edge[0], {}), edge[1], result)
-                self._senders[edge[0]] -= 1
-                if not self._senders[edge[0]]:
-                    schedule(edge[0])
+            wanted = self.running.get(step)
+            if step in pending:
+                visit(step, pending.pop(step), wanted)
+            else:
+                self.running.pop(step, None)
+            for edge in wanted or ():
+                if edge is not None and edge not in self._barriers:
+                    self._senders[edge[0]] -= 1
+                    if not self._senders[edge[0]]:
+                        schedule(edge[0])
         return found
+
+    def _sum(self, a: V, b: V) -> V:
+        return ops.add(a, b)
+
+    def _hand_over(self, step: Step[V], grads: dict[int, V]) -> None:
+        step._receive(grads)
+
+    def _answers(
+        self, step: Step[V], grads: dict[int, V], wanted: Sequence[Edge[V] | None], release: bool
+    ) -> Sequence[V | Unreached | None]:
+        return step._run(grads, wanted, release)

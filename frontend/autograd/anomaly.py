@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from aotgrad.frontend.autograd.callbacks import call_back
 from aotgrad.frontend.errors import quoted_line
 from aotgrad.frontend.modes import process
+from aotgrad.frontend.tensor import Tensor
 
 if TYPE_CHECKING:
-    from aotgrad.frontend.autograd.tape import Gradients, Node
+    from aotgrad.frontend.autograd.tape import Answers, Node
 
 
-def watched(node: Node, backward: Callable[[], Gradients]) -> Gradients:
+def watched(node: Node, backward: Callable[[], Answers]) -> Answers:
     try:
         results = backward()
     except Exception as error:
@@ -24,9 +25,9 @@ def watched(node: Node, backward: Callable[[], Gradients]) -> Gradients:
     return results
 
 
-def _require_no_nan(node: Node, results: Gradients) -> None:
+def _require_no_nan(node: Node, results: Answers) -> None:
     for position, result in enumerate(results):
-        if result is not None and not result.is_meta and result.detach().isnan().any():
+        if isinstance(result, Tensor) and not result.is_meta and result.detach().isnan().any():
             raise RuntimeError(
                 f"Function '{node._title()}' returned nan values in its output {position}. "
                 f"It comes from {_forward_line(node)}"

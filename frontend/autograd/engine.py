@@ -69,11 +69,12 @@ def grad(
     found = _walk(seeds, set(edges), (), retain_graph, create_graph)
     results: list[Tensor | None] = []
     for position, (tensor, edge) in enumerate(zip(wanted, edges, strict=True)):
-        if edge in found and (current.recorder is not None or type(found[edge]._counter) is UnsharedCounter):
+        result = found.get(edge)
+        if result is not None and (current.recorder is not None or type(result._counter) is UnsharedCounter):
             with using(grad=create_graph):  # a view would cost each replay a second tensor
-                results.append(laid_out_like(tensor, found[edge]))
-        elif edge in found:
-            results.append(found[edge])
+                results.append(laid_out_like(tensor, result))
+        elif result is not None:
+            results.append(result)
         elif materialize_grads:
             results.append(constant(tensor, 0, tensor._type.shape).requires_grad_(bool(create_graph)))
         elif allow_unused:
@@ -91,7 +92,7 @@ def _walk(
     sinks: Collection[Step[Tensor]] | None,
     retain_graph: bool | None,
     create_graph: bool,
-) -> dict[Edge, Tensor]:
+) -> dict[Edge, Tensor | None]:
     walk, release = ReverseWalk(seeds, targets, sinks), not (create_graph if retain_graph is None else retain_graph)
     modes = current.modes
     try:  # not `with`, whose `__exit__` a Ctrl-C can skip

@@ -22,6 +22,7 @@ from aotgrad.runtime.versions import UnsharedCounter, VersionCounter
 Edge = autodiff.Edge[Tensor]
 Edges = Sequence[Edge | None]
 Gradients = Sequence[Tensor | None]
+Answers = Sequence[Tensor | autodiff.Unreached | None]
 
 
 def _forward_line() -> Origin | None:
@@ -116,7 +117,7 @@ class Node(autodiff.Step[Tensor]):
             for output_nr in sorted(grads.keys() & self._hooks.outputs.keys()):
                 grads[output_nr] = self._hooks.outputs[output_nr].apply(grads[output_nr])
 
-    def _run(self, grads: dict[int, Tensor], wanted: Edges, release: bool) -> Gradients:
+    def _run(self, grads: dict[int, Tensor], wanted: Edges, release: bool) -> Answers:
         if current.recorder is not None:
             current.recorder.differentiating = self._origin
         hooks = self._hooks
@@ -129,9 +130,12 @@ class Node(autodiff.Step[Tensor]):
             results = self._backward(grads, wanted, release)
         if release and self._saved and self._frees_saved:
             self._saved = None
-        return results if hooks is None else run_node_hooks(hooks.after, results, given)
+        if hooks is None:
+            return results
+        replaced = run_node_hooks(hooks.after, [x if isinstance(x, Tensor) else None for x in results], given)
+        return [old if old is autodiff.UNREACHED else new for old, new in zip(results, replaced, strict=True)]
 
-    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
+    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Answers:
         """`grads` lacks the outputs that got no gradient."""
         raise NotImplementedError
 

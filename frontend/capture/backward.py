@@ -12,7 +12,7 @@ from typing import Any
 
 from aotgrad.codegen.jit import FailedCheck, OverlappingInputs
 from aotgrad.frontend.autograd import tape
-from aotgrad.frontend.autograd.tape import AccumulateGrad, Edges, Gradients
+from aotgrad.frontend.autograd.tape import AccumulateGrad, Answers, Edges
 from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.derivatives import Derivatives, Flow, Request, stubs, unpacked, walk_span
 from aotgrad.frontend.capture.pieces import OUTER
@@ -20,6 +20,7 @@ from aotgrad.frontend.capture.script import Miss, MustRerun
 from aotgrad.frontend.gpu import contiguous_data
 from aotgrad.frontend.modes import current, process, recording_to
 from aotgrad.frontend.tensor import Tensor, make_tensor
+from aotgrad.ir.autodiff import UNREACHED, Unreached
 from aotgrad.ir.substitution import substituted
 from aotgrad.ir.types import TensorType
 from aotgrad.runtime.devices import CPU
@@ -48,9 +49,9 @@ class CompiledBackward(tape.Node):
         self._nodes: Mapping[int, tape.Node] | None = None
         """Once a gradient has history that leads into the piece, its nodes are real, and this one only passes on."""
 
-    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
+    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Answers:
         if self._nodes and all(edge is None or edge in self._edges for edge in wanted):
-            return [grads.get(output_nr) for output_nr in range(len(wanted))]
+            return [grads.get(output_nr, UNREACHED if grads else None) for output_nr in range(len(wanted))]
         piece, wants = self._derivatives.piece, tuple([edge is not None for edge in wanted])
         flow: Flow = [(piece.outputs[output_nr], grads[output_nr]) for output_nr in sorted(grads)]
         for output_nr, grad in grads.items():
@@ -66,7 +67,7 @@ class CompiledBackward(tape.Node):
         else:
             with stretch.suspended():
                 flow = self._through(piece.whole, flow, wants, release)
-        results: list[Tensor | None] = [None] * len(wanted)
+        results: list[Tensor | Unreached | None] = [UNREACHED if grads else None] * len(wanted)
         for (_, position), result in flow:
             results[position] = result
         return results

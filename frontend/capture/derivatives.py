@@ -125,7 +125,7 @@ def walk_span(
     walk = ReverseWalk(seeds, set(filter(None, leaving.values())), barriers=barriers)
     found = walk.run(release)
     savers = [position for position, node in nodes.items() if position in piece.savers and node in walk.running]
-    return [(link, found.pop(edge, None) if edge else None) for link, edge in leaving.items()], savers
+    return [(link, found.pop(edge)) for link, edge in leaving.items() if edge in found], savers
 
 
 class Derivatives:

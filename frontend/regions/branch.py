@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from aotgrad.frontend.autograd.tape import Edges, Gradients
+from aotgrad.frontend.autograd.tape import Edges
 from aotgrad.frontend.modes import recording_to
+from aotgrad.frontend.regions.absence import Flagged, any_exists
 from aotgrad.frontend.regions.history import (
     BodyBackward,
     History,
@@ -86,8 +87,24 @@ class BranchBackward(BodyBackward):
         self._adopt(outputs, [a.edge or b.edge for a, b in zip(*self._branches(), strict=True)])
         self._save([(snapshot(predicate), None, None)])
 
-    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
         surroundings, (predicate,) = self._restored()
         ends = [end if edge else None for end, edge in zip(self._body.ends, wanted, strict=True)]
-        seeds = ([(ports[nr].edge, grad) for nr, grad in grads.items()] for ports in self._branches())
-        return branch(surroundings, predicate, [partial(self._walk, each, ends) for each in seeds])
+        sometimes_missing: set[int] = set()
+        # `cond` gives zeros to what only its other branch uses. A step that a `while_loop` skips gives nothing.
+        gives_zeros = self._body.scope.name == "cond"
+
+        def walk(results: Sequence[Port]) -> list[Tensor | None]:
+            found = self._walk([(results[nr].edge, grad) for nr, grad in grads.items()], ends)
+            sometimes_missing.update(at for at, grad in enumerate(found) if grad is None or grad.exists is not None)
+            flags = [grad.flag() if grad and not gives_zeros else None for grad in found]
+            return [*(grad and grad.or_zeros() for grad in found), *flags]
+
+        returned = branch(surroundings, predicate, [partial(walk, each) for each in self._branches()])
+        values, flags = in_groups(returned, len(ends))
+        if gives_zeros:
+            flags = [any_exists(grads.values())] * len(ends)
+        return [
+            None if value is None else Flagged(value, flags[at] if at in sometimes_missing else None, True)
+            for at, value in enumerate(values)
+        ]

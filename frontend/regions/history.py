@@ -15,11 +15,11 @@ from aotgrad.frontend.autograd.tape import Edge, edge_of
 from aotgrad.frontend.capture.pieces import python_state_of
 from aotgrad.frontend.memory import Window
 from aotgrad.frontend.modes import current, process, using
+from aotgrad.frontend.regions.absence import Flagged, FlaggedNode, FlaggedWalk
 from aotgrad.frontend.regions.body import Body
 from aotgrad.frontend.regions.region import Port, Scope, Surroundings
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
-from aotgrad.ir.autodiff import ReverseWalk
 from aotgrad.ir.graph import Node, needed_for
 from aotgrad.ir.op import constant
 
@@ -76,7 +76,7 @@ def saving_hooks(*, apply: bool) -> Iterator[None]:
         current.saving = outer
 
 
-class BodyBackward(tape.Node):
+class BodyBackward(FlaggedNode):
     """Its edges are those of the arguments that went into the body's slots, and then the body's exits."""
 
     __slots__ = ("_body", "_calls_python", "_dual_level")
@@ -115,10 +115,10 @@ class BodyBackward(tape.Node):
         values = dict(zip(body.constants, saved, strict=False))
         return Surroundings(body.scope, values, edges), saved[len(values) :]
 
-    def _walk(self, seeds: Iterable[tuple[Edge | None, Tensor]], ends: Sequence[Edge | None]) -> list[Tensor | None]:
+    def _walk(self, seeds: Iterable[tuple[Edge | None, Flagged]], ends: Sequence[Edge | None]) -> list[Flagged | None]:
         """The gradients that reach `ends`. A region of the scope has to be recording."""
         started = [(edge, grad) for edge, grad in seeds if edge is not None]
-        found = ReverseWalk(started, set(filter(None, ends)), barriers=set(self._body.exits)).run(release=False)
+        found = FlaggedWalk(started, set(filter(None, ends)), barriers=set(self._body.exits)).run(release=False)
         return [found.get(edge) if edge else None for edge in ends]
 
     def _adopt(self, outputs: Sequence[Tensor], are_differentiable: Sequence[object]) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from aotgrad.frontend.autograd.tape import Edges, Gradients, edge_of
+from aotgrad.frontend.autograd.tape import Edges, edge_of
 from aotgrad.frontend.modes import current, recording_to
+from aotgrad.frontend.regions.absence import Flagged, any_exists, flag_beside
 from aotgrad.frontend.regions.history import (
     BodyBackward,
     History,
@@ -161,6 +162,15 @@ def sweep(
     return Results(*map(as_duals, (carries, stacks, sums), duals))
 
 
+class _NeedFlags(Exception):
+    def __init__(self, carries: set[int]) -> None:
+        self.carries = carries
+
+
+def _missing(like: Tensor) -> Flagged:
+    return Flagged(zeros_like(like), flag_beside(like, False), True)
+
+
 class SweepBackward(BodyBackward):
     __slots__ = ("_kept", "_layout", "_order")
 
@@ -168,8 +178,7 @@ class SweepBackward(BodyBackward):
         """Become the history of `outputs`. `kept` are the arguments, by slot, that backward needs for every run."""
         self._order, self._layout, self._kept = order, layout, list(kept)
         slots, results = self._body.slots, self._body.results
-        may_not_run = order.length is None or not sizes.surely_at_most(1, order.length)
-        passed_on = [may_not_run and at < layout.carried and slots[at].edge for at in range(len(results))]
+        passed_on = [self._may_not_run() and at < layout.carried and slots[at].edge for at in range(len(results))]
         self._adopt(outputs, [port.edge or edge for port, edge in zip(results, passed_on, strict=True)])
         end = layout.carried + layout.stacked
         stacks = range(end - sum(at < layout.carried for at in kept), end)
@@ -177,44 +186,60 @@ class SweepBackward(BodyBackward):
         rows = [(x, slots[at].edge) for at, x in kept.items() if at >= layout.carried]
         self._save([(snapshot(x), edge and edge_of(x), None) for x, edge in rows])
 
-    def _live_carries(self, grads: Mapping[int, Tensor]) -> list[int]:
-        """The carries that a gradient reaches in any run."""
-        live = {nr for nr in grads if nr < self._layout.carried}
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
+        """A carry has a flag if its gradient exists in some runs only. Tracing shows which, and so may be repeated."""
+        restored = self._restored()
+        flagged = {nr for nr, grad in grads.items() if nr < self._layout.carried and grad.exists is not None}
         while True:
-            reached = History(self._body.scope, (self._body.results[nr] for nr in {*live, *grads})).edges
-            more = {nr for nr in range(self._layout.carried) if self._body.slots[nr].edge in reached}
-            if more <= live:
-                return sorted(live)
-            live |= more
+            try:
+                return self._sweep_back(*restored, grads, wanted, sorted(flagged))
+            except _NeedFlags as more:
+                flagged |= more.carries
 
-    def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
-        answers: list[Tensor | None] = [None] * len(wanted)
-        if not grads:
-            return answers
-        order, (surroundings, kept) = self._order.reversed(), self._restored()
+    def _sweep_back(
+        self, around: Surroundings, kept: list[Tensor], grads: Mapping[int, Flagged], wanted: Edges, flagged: list[int]
+    ) -> list[Flagged | None]:
         carried, first_exit = self._layout.carried, self._layout.carried + self._layout.rows
-        live, first_sum = self._live_carries(grads), carried + self._layout.stacked
+        live, first_sum = sorted({*flagged, *(nr for nr in grads if nr < carried)}), carried + self._layout.stacked
         stacked, summed = [nr for nr in grads if carried <= nr < first_sum], [nr for nr in grads if nr >= first_sum]
-        ends = [end if at in live or (at >= carried and wanted[at]) else None for at, end in enumerate(self._body.ends)]
-        answered: list[int] = []
+        ends = [end if at < carried or wanted[at] else None for at, end in enumerate(self._body.ends)]
+        reached: dict[int, Flagged] = {}
 
-        def step(cotangents: list[Tensor], rows: list[Tensor]) -> Results:
-            seeds = zip((*live, *stacked, *summed), (*cotangents, *rows, *(grads[nr] for nr in summed)), strict=True)
-            found = self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds), ends)
-            reached = {at: grad for at, grad in enumerate(found) if grad is not None}
-            answered[:] = [*live, *(at for at in reached if at >= carried)]
+        def step(carries: list[Tensor], rows: list[Tensor]) -> Results:
+            cotangents, flags = carries[: len(live)], dict(zip(flagged, carries[len(live) :], strict=True))
+            seeds = {nr: Flagged(x, flags.get(nr), True) for nr, x in zip(live, cotangents, strict=True)}
+            seeds |= {nr: grads[nr]._replace(value=row) for nr, row in zip(stacked, rows, strict=True)}
+            seeds |= {nr: grads[nr] for nr in summed}
+            found = self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds.items()), ends)
+            reached.update({at: grad for at, grad in enumerate(found) if grad is not None})
+            unchanged = {nr for nr in live if (grad := found[nr]) and grad.exists is None}
+            if varying := {*live, *(at for at in reached if at < carried)} - unchanged - set(flagged):
+                raise _NeedFlags(varying)
+            passed = {nr: found[nr] or _missing(seeds[nr].value) for nr in live}
             return Results(
-                [reached[nr] if nr in reached else zeros_like(old) for nr, old in zip(live, cotangents, strict=True)],
-                [grad for at, grad in reached.items() if carried <= at < first_exit],
-                [grad for at, grad in reached.items() if at >= first_exit],
+                [*(grad.or_zeros() for grad in passed.values()), *(passed[nr].flag() for nr in flagged)],
+                [grad.or_zeros() for at, grad in reached.items() if carried <= at < first_exit],
+                [grad.or_zeros() for at, grad in reached.items() if at >= first_exit],
             )
 
-        initial = [grads[nr] if nr in grads else self._zeros(nr) for nr in live]
+        initial = {nr: grads.get(nr) or _missing(self._zeros(nr)) for nr in live}
+        carries = [*(grad.or_zeros() for grad in initial.values()), *(initial[nr].flag() for nr in flagged)]
         earlier = [(self._body.slots[at], x) for at, x in zip(self._kept, kept, strict=True)]
-        results = sweep(surroundings, order, step, initial, [grads[nr] for nr in stacked], earlier)
-        for at, grad in zip(answered, (grad for kind in results for grad in kind), strict=True):
-            answers[at] = grad if wanted[at] else None
-        return answers
+        results = sweep(around, self._order.reversed(), step, carries, [grads[nr].value for nr in stacked], earlier)
+
+        values, flags = in_groups(results.carried, len(live))
+        exists, any_given = dict(zip(flagged, flags, strict=True)), any_exists(grads.values())
+        answers = {
+            nr: Flagged(value, exists.get(nr), True)
+            for nr, value in zip(live, values, strict=True)
+            if nr in reached or (nr in grads and self._may_not_run())
+        }
+        others = zip((at for at in reached if at >= carried), (*results.stacked, *results.summed), strict=True)
+        answers |= {at: Flagged(value, any_given, True) for at, value in others}
+        return [answers.get(at) if edge else None for at, edge in enumerate(wanted)]
+
+    def _may_not_run(self) -> bool:
+        return self._order.length is None or not sizes.surely_at_most(1, self._order.length)
 
     def _zeros(self, output_nr: int) -> Tensor:
         node, _, device = self._body.results[output_nr]

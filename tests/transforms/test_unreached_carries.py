@@ -1,0 +1,146 @@
+"""A loop's backward leaves out what eager mode leaves out, though that differs from step to step."""
+
+import numpy as np
+import pytest
+from control_programs import with_python_control_flow
+
+import aotgrad
+
+SPELLED_OUT = with_python_control_flow(aotgrad)
+PROGRAMS = {}
+
+
+def program(function):
+    """In each, a square root of zero affects nothing. Its derivative is infinite."""
+    return PROGRAMS.setdefault(function.__name__, function)
+
+
+def countdown(start):
+    return aotgrad.arange(start, -1, -1, dtype=aotgrad.float64)
+
+
+@program
+def last_carry_unused(lib, x, w):
+    return lib.scan(lambda h, t: ((h * w * t).sqrt(), h * h), x, countdown(3))[1].sum()
+
+
+@program
+def one_of_two_last_carries_unused(lib, x, w):
+    return lib.scan(lambda c, t: (((c[0] * w * t).sqrt(), c[0] * c[1]), None), (x, x), countdown(3))[0][1].sum()
+
+
+@program
+def used_in_every_other_step(lib, x, w):
+    def body(carry, t):
+        return (carry[1] * w, (carry[0] * w * (t % 2)).sqrt()), None
+
+    return lib.scan(body, (x, x * x), countdown(4))[0][0].sum()
+
+
+@program
+def only_the_predicate_reads_it(lib, x, w):
+    def body(x, error):
+        return x * w, (x * w * 0).sum().sqrt()
+
+    return lib.while_loop(lambda x, error: error > 0, body, (x, (x * 0).sum().sqrt() + 1), 5)[0].sum()
+
+
+@program
+def unused_in_the_last_step_that_runs(lib, x, w):
+    def body(left, h, total):
+        return left - 1, (h * w * left).sqrt(), total + h * h
+
+    return lib.while_loop(lambda left, *_: left >= 0, body, (x.detach()[0] * 0 + 2, x, x), 6)[2].sum()
+
+
+@program
+def within_a_branch(lib, x, w):
+    def body(carry, t):
+        step = lambda a, b: ((a * w * t).sqrt(), a * b)  # noqa: E731
+        return lib.cond(t < 2, step, lambda a, b: (a * w, a + b), carry), None
+
+    return lib.scan(body, (x, x), countdown(3))[0][1].sum()
+
+
+@program
+def within_an_inner_loop(lib, x, w):
+    def outer(carry, t):
+        return lib.scan(
+            lambda c, _: ((c[0] * w, c[1] * w), None), ((carry[0] * t).sqrt(), carry[0] * carry[1]), length=2
+        )
+
+    return lib.scan(outer, (x, x), countdown(2))[0][1].sum()
+
+
+@program
+def first_carry_unused(lib, x, w):
+    return lib.scan(lambda h, t: (x * w * t, None), (x * 0).sqrt(), countdown(2) + 1)[0].sum()
+
+
+def leaves():
+    return [aotgrad.tensor(each, dtype=aotgrad.float64, requires_grad=True) for each in ([1.5, 0.5], [0.7, 1.2])]
+
+
+def derivatives(function, order, *args):
+    value, found = function(*args), []
+    for left in reversed(range(order)):
+        grads = aotgrad.autograd.grad(value, args, create_graph=left > 0)
+        value = sum((each * each).sum() for each in grads)
+        found += grads
+    return aotgrad.stack(found).detach()
+
+
+# The limit that docs/transforms.md gives for second derivatives applies to these two.
+FIRST_ORDER_ONLY = "used_in_every_other_step", "within_an_inner_loop"
+CASES = [(name, is_inside, 1) for name in PROGRAMS for is_inside in (True, False)]
+CASES += [(name, True, 2) for name in PROGRAMS if name not in FIRST_ORDER_ONLY]
+
+
+@pytest.mark.parametrize(("name", "is_inside", "order"), CASES)
+def test_an_infinite_derivative_that_no_gradient_meets(name, is_inside, order, native_only):
+    def ours(*args):
+        return PROGRAMS[name](aotgrad, *args)
+
+    expected = derivatives(lambda *args: PROGRAMS[name](SPELLED_OUT, *args), order, *leaves())
+    assert expected.isfinite().all()
+    if is_inside:
+        found = aotgrad.compile(lambda *args: derivatives(ours, order, *args), fullgraph=True)(*leaves())
+    else:
+        found = derivatives(aotgrad.compile(ours, fullgraph=True), order, *leaves())
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-10)
+
+
+def beside_a_while_loop(x, unused):
+    return aotgrad.while_loop(lambda i, *_: i < 2, lambda i, c, _: (i + 1, c.sin(), c), (0, x, unused), 3)[1]
+
+
+def beside_a_scan(x, unused):
+    return aotgrad.scan(lambda c, _: ((c[0].sin(), c[1].cos()), None), (x, unused), length=2)[0][0]
+
+
+def beside_a_branch(x, unused):
+    return aotgrad.cond(x[0] > 0, lambda: (x.sin(), unused * 2), lambda: (x.cos(), unused * 3))[0]
+
+
+@pytest.mark.parametrize("control", [beside_a_while_loop, beside_a_scan, beside_a_branch])
+@pytest.mark.parametrize("compiles", [False, True])
+class TestTheHistoryOfAnUnusedOperand:
+    def test_may_have_saved_what_is_overwritten(self, control, compiles):
+        def function(x, w):
+            factor = w * 1
+            result = control(x, factor * factor)
+            factor.neg_()
+            return result
+
+        (x, w), (reference, _) = leaves(), leaves()
+        (aotgrad.compile(function, fullgraph=True) if compiles else function)(x, w).sum().backward()
+        control(reference, w.detach()).sum().backward()
+        np.testing.assert_allclose(x.grad.numpy(), reference.grad.numpy(), rtol=1e-12)
+        assert w.grad is None
+
+    def test_is_not_freed(self, control, compiles):
+        x, w = leaves()
+        square = w * w
+        (aotgrad.compile(control, fullgraph=True) if compiles else control)(x, square).sum().backward()
+        square.sum().backward()
+        assert aotgrad.equal(w.grad, 2 * w)
