@@ -17,7 +17,8 @@ from aotgrad.frontend.regions.orders import InTurn
 from aotgrad.frontend.regions.purity import call_pure
 from aotgrad.frontend.regions.region import Scope, Surroundings
 from aotgrad.frontend.regions.skipped import also_depending
-from aotgrad.frontend.regions.sweep import Results, Step, sweep, would_have_history
+from aotgrad.frontend.regions.steps import Results, Step
+from aotgrad.frontend.regions.sweep import sweep, would_have_history
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.sizes import Size, concrete

@@ -12,7 +12,8 @@ from aotgrad.frontend.functions.shapes import cat, split, stack
 from aotgrad.frontend.modes import current
 from aotgrad.frontend.regions.orders import AtOnce
 from aotgrad.frontend.regions.region import Region, Scope, Surroundings, UntraceableCallback
-from aotgrad.frontend.regions.sweep import Results, sweep
+from aotgrad.frontend.regions.steps import Results
+from aotgrad.frontend.regions.sweep import sweep
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir.graph import Node, needed_for
 

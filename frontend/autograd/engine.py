@@ -7,10 +7,11 @@ from functools import partial
 
 from aotgrad.frontend.autograd import followers
 from aotgrad.frontend.autograd.tape import Edge, Node, edge_of, laid_out_like
+from aotgrad.frontend.autograd.walk import TapeWalk
 from aotgrad.frontend.capture.stretch import natively
 from aotgrad.frontend.modes import current, using, with_flags
 from aotgrad.frontend.tensor import Tensor
-from aotgrad.ir.autodiff import ReverseWalk, Step
+from aotgrad.ir.autodiff import Step
 from aotgrad.ir.op import constant
 from aotgrad.runtime.cuda.gpu import join_streams
 from aotgrad.runtime.versions import UnsharedCounter
@@ -93,17 +94,17 @@ def _walk(
     retain_graph: bool | None,
     create_graph: bool,
 ) -> dict[Edge, Tensor | None]:
-    walk, release = ReverseWalk(seeds, targets, sinks), not (create_graph if retain_graph is None else retain_graph)
+    walk, release = TapeWalk(seeds, targets, sinks), not (create_graph if retain_graph is None else retain_graph)
     modes = current.modes
     try:  # not `with`, whose `__exit__` a Ctrl-C can skip
         current.modes = with_flags(modes, grad=bool(create_graph))
         if current.recorder is not None:
             with current.recorder.deriving([edge for edge, _ in seeds], targets, sinks):
-                return walk.run(release)
+                return walk.gradients(release)
         join_streams()  # forward may have run on any of them
         if any(isinstance(step, Node) and step._is_native for step in walk.running):
-            return natively(partial(walk.run, release))
-        return walk.run(release)
+            return natively(partial(walk.gradients, release))
+        return walk.gradients(release)
     finally:
         current.modes = modes
 

@@ -117,9 +117,16 @@ class Node(autodiff.Step[Tensor]):
             for output_nr in sorted(grads.keys() & self._hooks.outputs.keys()):
                 grads[output_nr] = self._hooks.outputs[output_nr].apply(grads[output_nr])
 
-    def _run(self, grads: dict[int, Tensor], wanted: Edges, release: bool) -> Answers:
+    def _name_origin(self) -> None:
         if current.recorder is not None:
             current.recorder.differentiating = self._origin
+
+    def _free_saved(self) -> None:
+        if self._saved and self._frees_saved:
+            self._saved = None
+
+    def _run(self, grads: dict[int, Tensor], wanted: Edges, release: bool) -> Answers:
+        self._name_origin()
         hooks = self._hooks
         if hooks is not None:
             given = run_node_hooks(hooks.before, [grads.get(output_nr) for output_nr in range(len(self._output_types))])
@@ -128,8 +135,8 @@ class Node(autodiff.Step[Tensor]):
             results = anomaly.watched(self, lambda: self._backward(grads, wanted, release))
         else:
             results = self._backward(grads, wanted, release)
-        if release and self._saved and self._frees_saved:
-            self._saved = None
+        if release:
+            self._free_saved()
         if hooks is None:
             return results
         replaced = run_node_hooks(hooks.after, [x if isinstance(x, Tensor) else None for x in results], given)

@@ -16,6 +16,7 @@ from aotgrad.codegen.stopwatch import Stopwatch
 from aotgrad.frontend import dispatch, gpu
 from aotgrad.frontend.autograd import saved as saving, tape
 from aotgrad.frontend.autograd.tape import Edge
+from aotgrad.frontend.autograd.walk import TapeWalk
 from aotgrad.frontend.capture import noted_sizes
 from aotgrad.frontend.capture.assumptions import assuming
 from aotgrad.frontend.capture.generality import Generality, SizeHistory
@@ -29,7 +30,6 @@ from aotgrad.frontend.errors import CaptureError
 from aotgrad.frontend.modes import SavingHooks
 from aotgrad.frontend.tensor import Tensor, make_tensor
 from aotgrad.ir import ops
-from aotgrad.ir.autodiff import ReverseWalk
 from aotgrad.ir.sizes import Shape, Size, Symbol, identical
 from aotgrad.ir.substitution import SIZES_REMEMBERED, evaluated, substituted
 from aotgrad.ir.types import TensorType, contiguous_strides
@@ -122,8 +122,8 @@ def walk_span(
     edges = ((nodes[link[0]], link[1]) if link[0] in nodes else beyond[link] for link, _ in flow)
     seeds = [(edge, grad) for edge, (_, grad) in zip(edges, flow, strict=True) if edge is not None]
     barriers = {edge for edge in beyond.values() if edge and not isinstance(edge[0], _LeafEnd)}
-    walk = ReverseWalk(seeds, set(filter(None, leaving.values())), barriers=barriers)
-    found = walk.run(release)
+    walk = TapeWalk(seeds, set(filter(None, leaving.values())), barriers=barriers)
+    found = walk.gradients(release)
     savers = [position for position, node in nodes.items() if position in piece.savers and node in walk.running]
     return [(link, found.pop(edge)) for link, edge in leaving.items() if edge in found], savers
 

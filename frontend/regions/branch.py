@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from aotgrad.frontend.autograd.absence import Flagged, any_exists
 from aotgrad.frontend.autograd.tape import Edges
 from aotgrad.frontend.modes import recording_to
-from aotgrad.frontend.regions.absence import Flagged, any_exists
 from aotgrad.frontend.regions.history import (
     BodyBackward,
     History,

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from aotgrad.frontend.autograd import tangents, tape
+from aotgrad.frontend.autograd.absence import Flagged, FlaggedNode
 from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.autograd.tape import Edge, edge_of
+from aotgrad.frontend.autograd.walk import TapeWalk, flagged
 from aotgrad.frontend.capture.pieces import python_state_of
 from aotgrad.frontend.memory import Window
 from aotgrad.frontend.modes import current, process, using
-from aotgrad.frontend.regions.absence import Flagged, FlaggedNode, FlaggedWalk
 from aotgrad.frontend.regions.body import Body
 from aotgrad.frontend.regions.region import Port, Scope, Surroundings
 from aotgrad.frontend.tensor import Tensor
@@ -118,8 +119,8 @@ class BodyBackward(FlaggedNode):
     def _walk(self, seeds: Iterable[tuple[Edge | None, Flagged]], ends: Sequence[Edge | None]) -> list[Flagged | None]:
         """The gradients that reach `ends`. A region of the scope has to be recording."""
         started = [(edge, grad) for edge, grad in seeds if edge is not None]
-        found = FlaggedWalk(started, set(filter(None, ends)), barriers=set(self._body.exits)).run(release=False)
-        return [found.get(edge) if edge else None for edge in ends]
+        found = TapeWalk(started, set(filter(None, ends)), barriers=set(self._body.exits)).run(release=False)
+        return [flagged(grad) if edge and (grad := found.get(edge)) is not None else None for edge in ends]
 
     def _adopt(self, outputs: Sequence[Tensor], are_differentiable: Sequence[object]) -> None:
         for output_nr, (output, is_differentiable) in enumerate(zip(outputs, are_differentiable, strict=True)):

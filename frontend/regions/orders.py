@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aotgrad.frontend.functions import random
 from aotgrad.frontend.modes import current
 from aotgrad.frontend.regions.region import Lifted, Region
-from aotgrad.frontend.regions.sweep import Layout
+from aotgrad.frontend.regions.steps import Layout
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.frontend.trees import in_groups
 from aotgrad.ir import ops

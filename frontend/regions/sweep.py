@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from aotgrad.frontend.autograd.absence import Flagged
 from aotgrad.frontend.autograd.tape import Edges, edge_of
 from aotgrad.frontend.modes import current, recording_to
-from aotgrad.frontend.regions.absence import Flagged, any_exists, flag_beside
 from aotgrad.frontend.regions.history import (
     BodyBackward,
     History,
@@ -16,34 +17,14 @@ from aotgrad.frontend.regions.history import (
     saving_hooks,
     snapshot,
     with_tangents,
-    zeros_like,
 )
 from aotgrad.frontend.regions.region import Lifted, Port, Region, Surroundings
+from aotgrad.frontend.regions.steps import BackwardStep, Layout, MoreFlagsNeeded, Results, Step
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.frontend.trees import in_groups
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Size
 from aotgrad.ir.types import TensorType
-
-
-class Results(NamedTuple):
-    """Of one run of a body, or of all."""
-
-    carried: Sequence[Tensor] = ()
-    stacked: Sequence[Tensor] = ()
-    summed: Sequence[Tensor] = ()
-
-
-Step = Callable[[list[Tensor], list[Tensor]], Results]
-"""Takes the carry and the rows."""
-
-
-class Layout(NamedTuple):
-    """A body takes carried values, rows, and then constants. It gives carried, stacked, and then summed results."""
-
-    carried: int
-    rows: int
-    stacked: int
 
 
 class Order(Protocol):
@@ -162,15 +143,6 @@ def sweep(
     return Results(*map(as_duals, (carries, stacks, sums), duals))
 
 
-class _NeedFlags(Exception):
-    def __init__(self, carries: set[int]) -> None:
-        self.carries = carries
-
-
-def _missing(like: Tensor) -> Flagged:
-    return Flagged(zeros_like(like), flag_beside(like, False), True)
-
-
 class SweepBackward(BodyBackward):
     __slots__ = ("_kept", "_layout", "_order")
 
@@ -188,55 +160,19 @@ class SweepBackward(BodyBackward):
 
     def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
         """A carry has a flag if its gradient exists in some runs only. Tracing shows which, and so may be repeated."""
-        restored = self._restored()
-        flagged = {nr for nr, grad in grads.items() if nr < self._layout.carried and grad.exists is not None}
-        while True:
-            try:
-                return self._sweep_back(*restored, grads, wanted, sorted(flagged))
-            except _NeedFlags as more:
-                flagged |= more.carries
-
-    def _sweep_back(
-        self, around: Surroundings, kept: list[Tensor], grads: Mapping[int, Flagged], wanted: Edges, flagged: list[int]
-    ) -> list[Flagged | None]:
-        carried, first_exit = self._layout.carried, self._layout.carried + self._layout.rows
-        live, first_sum = sorted({*flagged, *(nr for nr in grads if nr < carried)}), carried + self._layout.stacked
-        stacked, summed = [nr for nr in grads if carried <= nr < first_sum], [nr for nr in grads if nr >= first_sum]
-        ends = [end if at < carried or wanted[at] else None for at, end in enumerate(self._body.ends)]
-        reached: dict[int, Flagged] = {}
-
-        def step(carries: list[Tensor], rows: list[Tensor]) -> Results:
-            cotangents, flags = carries[: len(live)], dict(zip(flagged, carries[len(live) :], strict=True))
-            seeds = {nr: Flagged(x, flags.get(nr), True) for nr, x in zip(live, cotangents, strict=True)}
-            seeds |= {nr: grads[nr]._replace(value=row) for nr, row in zip(stacked, rows, strict=True)}
-            seeds |= {nr: grads[nr] for nr in summed}
-            found = self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds.items()), ends)
-            reached.update({at: grad for at, grad in enumerate(found) if grad is not None})
-            unchanged = {nr for nr in live if (grad := found[nr]) and grad.exists is None}
-            if varying := {*live, *(at for at in reached if at < carried)} - unchanged - set(flagged):
-                raise _NeedFlags(varying)
-            passed = {nr: found[nr] or _missing(seeds[nr].value) for nr in live}
-            return Results(
-                [*(grad.or_zeros() for grad in passed.values()), *(passed[nr].flag() for nr in flagged)],
-                [grad.or_zeros() for at, grad in reached.items() if carried <= at < first_exit],
-                [grad.or_zeros() for at, grad in reached.items() if at >= first_exit],
-            )
-
-        initial = {nr: grads.get(nr) or _missing(self._zeros(nr)) for nr in live}
-        carries = [*(grad.or_zeros() for grad in initial.values()), *(initial[nr].flag() for nr in flagged)]
+        surroundings, kept = self._restored()
+        ends = [end if at < self._layout.carried or wanted[at] else None for at, end in enumerate(self._body.ends)]
         earlier = [(self._body.slots[at], x) for at, x in zip(self._kept, kept, strict=True)]
-        results = sweep(around, self._order.reversed(), step, carries, [grads[nr].value for nr in stacked], earlier)
 
-        values, flags = in_groups(results.carried, len(live))
-        exists, any_given = dict(zip(flagged, flags, strict=True)), any_exists(grads.values())
-        answers = {
-            nr: Flagged(value, exists.get(nr), True)
-            for nr, value in zip(live, values, strict=True)
-            if nr in reached or (nr in grads and self._may_not_run())
-        }
-        others = zip((at for at in reached if at >= carried), (*results.stacked, *results.summed), strict=True)
-        answers |= {at: Flagged(value, any_given, True) for at, value in others}
-        return [answers.get(at) if edge else None for at, edge in enumerate(wanted)]
+        def walk(seeds: Mapping[int, Flagged]) -> list[Flagged | None]:
+            return self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds.items()), ends)
+
+        step = BackwardStep(self._layout, grads, walk, self._zeros)
+        while True:
+            with suppress(MoreFlagsNeeded):
+                results = sweep(surroundings, self._order.reversed(), step, step.carries(), step.rows(), earlier)
+                answers = step.answers(results, self._may_not_run())
+                return [answers.get(at) if edge else None for at, edge in enumerate(wanted)]
 
     def _may_not_run(self) -> bool:
         return self._order.length is None or not sizes.surely_at_most(1, self._order.length)

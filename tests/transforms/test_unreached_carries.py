@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from control_programs import with_python_control_flow
+from probes import is_replayed
 
 import aotgrad
 
@@ -63,6 +64,14 @@ def within_a_branch(lib, x, w):
 
 
 @program
+def within_a_branch_of_a_while_loop(lib, x, w):
+    def body(step, a, b, _):
+        return step + 1, lib.cond(step > 0, lambda: a.cos() * w, lambda: b * 2), a, (a * 0).sqrt()
+
+    return lib.while_loop(lambda step, *_: step < 2, body, (aotgrad.tensor(0), x, x * x, x), 3)[1].sum()
+
+
+@program
 def within_an_inner_loop(lib, x, w):
     def outer(carry, t):
         return lib.scan(
@@ -70,6 +79,11 @@ def within_an_inner_loop(lib, x, w):
         )
 
     return lib.scan(outer, (x, x), countdown(2))[0][1].sum()
+
+
+@program
+def first_carry_reached_at_other_lengths(lib, x, w):
+    return lib.scan(lambda c, _: ((c[1] * w, c[0] * x), None), (x, (x * 0).sqrt()), length=2)[0][0].sum()
 
 
 @program
@@ -90,24 +104,19 @@ def derivatives(function, order, *args):
     return aotgrad.stack(found).detach()
 
 
-# The limit that docs/transforms.md gives for second derivatives applies to these two.
-FIRST_ORDER_ONLY = "used_in_every_other_step", "within_an_inner_loop"
-CASES = [(name, is_inside, 1) for name in PROGRAMS for is_inside in (True, False)]
-CASES += [(name, True, 2) for name in PROGRAMS if name not in FIRST_ORDER_ONLY]
-
-
-@pytest.mark.parametrize(("name", "is_inside", "order"), CASES)
-def test_an_infinite_derivative_that_no_gradient_meets(name, is_inside, order, native_only):
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_an_infinite_derivative_that_no_gradient_meets(name, order, is_inside, native_only):
     def ours(*args):
         return PROGRAMS[name](aotgrad, *args)
 
     expected = derivatives(lambda *args: PROGRAMS[name](SPELLED_OUT, *args), order, *leaves())
     assert expected.isfinite().all()
-    if is_inside:
-        found = aotgrad.compile(lambda *args: derivatives(ours, order, *args), fullgraph=True)(*leaves())
-    else:
-        found = derivatives(aotgrad.compile(ours, fullgraph=True), order, *leaves())
+    compiled = aotgrad.compile((lambda *args: derivatives(ours, order, *args)) if is_inside else ours, fullgraph=True)
+    found = compiled(*leaves()) if is_inside else derivatives(compiled, order, *leaves())
     np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-10)
+    assert is_replayed(compiled, *leaves())
 
 
 def beside_a_while_loop(x, unused):

@@ -1,30 +1,31 @@
-"""Gradients that only some runs of a body get.
+"""Gradients that only some steps of a loop get.
 
-Eager mode never visits what no gradient reaches. A body's backward is the same for every run, and zeros would not do in
-place of a gradient: times an infinite derivative, they are NaN. So a flag goes along, and selects where paths meet.
+Eager mode never visits what no gradient reaches. A body's backward is the same for every step, and zeros cannot stand
+for no gradient: times an infinite derivative, they are NaN. So a flag goes along, and selects where paths meet.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aotgrad.frontend.autograd import tape
 from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.autograd.tape import Answers, Edges, edge_of
-from aotgrad.frontend.modes import current
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
-from aotgrad.ir.autodiff import UNREACHED, ReverseWalk, Step
+from aotgrad.ir.autodiff import UNREACHED
 from aotgrad.runtime import dtypes
 
 
 class Flagged(NamedTuple):
     value: Tensor
     exists: Tensor | None = None
-    """Whether this run has the gradient. None means that all have."""
+    """Whether there is a gradient this time. None means always."""
     is_zero_otherwise: bool = False
+    rows: Tensor | None = None
+    """Which rows exist, if a loop has stacked them. The others are zero."""
 
     def or_zeros(self) -> Tensor:
         if self.exists is None or self.is_zero_otherwise:
@@ -34,6 +35,13 @@ class Flagged(NamedTuple):
 
     def flag(self) -> Tensor:
         return flag_beside(self.value, True) if self.exists is None else self.exists
+
+    def plus(self, other: Flagged) -> Flagged:
+        if self.exists is not other.exists:
+            return Flagged(ops.add(self.or_zeros(), other.or_zeros()), any_exists((self, other)), True)
+        rows = None if self.rows is None or other.rows is None else ops.bitwise_or(self.rows, other.rows)
+        is_zero = self.is_zero_otherwise and other.is_zero_otherwise
+        return Flagged(ops.add(self.value, other.value), self.exists, is_zero, rows)
 
 
 def flag_beside(tensor: Tensor, value: bool) -> Tensor:
@@ -56,6 +64,14 @@ class FlaggedNode(tape.Node):
         """There is at least one gradient. None is for an edge that no run reaches."""
         raise NotImplementedError
 
+    def _run_flagged(self, grads: Mapping[int, Flagged], wanted: Edges, release: bool) -> Sequence[Flagged | None]:
+        """`_run`, for when it has no hooks."""
+        self._name_origin()
+        answers = self._flagged_backward(grads, wanted)
+        if release:
+            self._free_saved()
+        return answers
+
     def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Answers:
         if not grads:
             return [None] * len(wanted)
@@ -70,34 +86,9 @@ class Selected(FlaggedNode):
 
     def __init__(self, value: Tensor, exists: Tensor) -> None:
         super().__init__([edge_of(value)], (value._type,))
-        self._saved = [SavedTensor(exists)]
+        self._saved = [SavedTensor(exists._here())]
 
     def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
-        (existed,), (value, exists, _) = self._unpacked(), grads[0]
+        (existed,), (value, exists, *_) = self._unpacked(), grads[0]
         assert existed is not None
         return [Flagged(value, existed if exists is None else ops.bitwise_and(existed, exists))]
-
-
-class FlaggedWalk(ReverseWalk[Any]):
-    """Its gradients are `Flagged`."""
-
-    def _sum(self, a: Flagged, b: Flagged) -> Flagged:
-        if a.exists is b.exists:
-            return Flagged(ops.add(a.value, b.value), a.exists, a.is_zero_otherwise and b.is_zero_otherwise)
-        return Flagged(ops.add(a.or_zeros(), b.or_zeros()), any_exists((a, b)), True)
-
-    def _hand_over(self, step: Step[Tensor], grads: dict[int, Flagged]) -> None:
-        values = {nr: grad.value for nr, grad in grads.items()}
-        step._receive(values)
-        grads.update({nr: Flagged(x, grads[nr].exists) for nr, x in values.items() if x is not grads[nr].value})
-
-    def _answers(self, step: Step[Tensor], grads: dict[int, Flagged], wanted: Edges, release: bool) -> Sequence[Any]:
-        if grads and isinstance(step, FlaggedNode) and step._hooks is None:
-            assert current.recorder is not None
-            current.recorder.differentiating = step._origin
-            return [each or UNREACHED for each in step._flagged_backward(grads, wanted)]
-        exists = any_exists(grads.values())
-        values = {nr: grad.value if grad.exists is exists else grad.or_zeros() for nr, grad in grads.items()}
-        return [
-            Flagged(each, exists) if isinstance(each, Tensor) else each for each in step._run(values, wanted, release)
-        ]
