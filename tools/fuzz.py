@@ -25,22 +25,14 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def sweep(seeds: list[int], route: str | None, hasty: bool) -> int:
-    def in_full(seed):
+def sweep(seeds: list[int], route: str | None) -> int:
+    def run(seed):
         return Trial.drawn(seed, route).run()
-
-    def in_haste(seed):
-        trial = Trial.drawn(seed, route)
-        trial.settings.is_hasty = seed % 8 > 0
-        return trial.run() + Counter({"at -O0": trial.settings.is_hasty})
 
     total, failed = Counter(), []
     for first in range(0, len(seeds), SEEDS_PER_CHILD):
         some = seeds[first : first + SEEDS_PER_CHILD]
-        for seed, outcome in zip(some, outcomes(in_haste if hasty else in_full, some), strict=True):
-            if hasty and outcome.kind == "crash":
-                (outcome,) = outcomes(in_full, [seed])
-                total["crashed only at -O0"] += not outcome.failure
+        for seed, outcome in zip(some, outcomes(run, some), strict=True):
             total += outcome.tally
             if outcome.failure:
                 failed.append(seed)
@@ -71,13 +63,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="+", type=seeds_in, help="a seed, or FIRST:END")
     parser.add_argument("--route", choices=ROUTES, help="run all this way, and not as each seed draws")
-    parser.add_argument("--hasty", action="store_true", help="seven seeds in eight take LLVM's -O0")
     parser.add_argument("--shrink", action="store_true", help="print a small reproducer for each seed that fails")
     options = parser.parse_args()
     seeds = [seed for each in options.seeds for seed in each]
     warm_up()
     if not options.shrink:
-        return sweep(seeds, options.route, options.hasty)
+        return sweep(seeds, options.route)
     for seed in seeds:
         shrink(seed, options.route)
     return 0

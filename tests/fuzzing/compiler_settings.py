@@ -6,7 +6,6 @@ import random
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-import llvmlite.binding as llvm
 from compiler_helpers import TARGETS
 
 from aotgrad.codegen.library.processors import Variant
@@ -46,13 +45,6 @@ class _Forced(Target):
         return 4 * self.lanes_of_floats
 
 
-def _hasty_machine(target, usual=Target.machine):
-    """At -O0, which saves a third of a trial's time. LLVM 22 may then read 16 bytes to select one float."""
-    usual(target)
-    options = {"cpu": target.cpu, "features": target.features, "opt": 0, "reloc": "pic", "codemodel": "small"}
-    return llvm.Target.from_triple(target.triple).create_target_machine(**options)
-
-
 def target_with(lanes):
     native = [each for each in TARGETS.values() if each.vector_bytes == 4 * lanes]
     return native[0] if native else _Forced(**vars(TARGETS["host"]), lanes_of_floats=lanes)
@@ -64,7 +56,6 @@ class Settings:
     """Of float32."""
     threads: int = 1
     lowered: tuple = ()
-    is_hasty: bool = False
 
     @classmethod
     def drawn(cls, seed):
@@ -80,7 +71,6 @@ class Settings:
             "codegen.library.writer.variants_for": lambda *_: [
                 Variant("varied", 1, dataclasses.replace(target, cores=None))
             ],
-            **({"codegen.target.Target.machine": _hasty_machine} if self.is_hasty else {}),
             **{name: LOWERED_LIMITS[name] for name in self.lowered},
         }
         with ExitStack() as stack:

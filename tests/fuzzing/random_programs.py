@@ -12,6 +12,7 @@ from aotgrad.runtime import dtypes
 
 TYPICAL_SYMBOLS = {"n": 19, "m": 23}
 RUN_TIME_SIZES = [(0, 0), (1, 1), (0, 3), (2, 0), (1, 17), (5, 2), (16, 8), (19, 23), (37, 1), (65, 33)]
+_SPECIAL_SHARE = 0.01
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Argument:
     """Between elements. With 0, the innermost dimension is dense and the others repeat it."""
     is_whole: bool
     requires_grad: bool
+    specials: tuple = ()
+    """Such as "nan", to be put into a few places."""
 
     def make(self, rng, symbols, place):
         """The argument, and the larger block that it is a window on. `place` may move that block elsewhere."""
@@ -33,6 +36,9 @@ class Argument:
         step = max(self.step, 1)
         stored = [shape[dim] * step + margin for dim in self.order]
         block = rng.integers(-3, 4, stored) if self.is_whole else rng.uniform(-2, 2, stored)
+        if self.specials:
+            chosen = rng.choice([float(each) for each in self.specials], stored)
+            block = np.where(rng.random(stored) < _SPECIAL_SHARE + 1 / (block.size + 1), chosen, block)
         block = place(np.array(block > 0 if self.dtype == "bool" else block, dtypes.BY_NAME[self.dtype]._numpy))
         window = block[(*[slice(margin, None, step)] * len(shape), ...)]
         if not self.step and shape:
@@ -50,6 +56,10 @@ class Program:
     """Where they are taken: "none", "inside", "outside", or "twice", which is outside and to the second order."""
     exact: list = field(default_factory=list)
     """The values that no correct compiler could round differently."""
+
+    @property
+    def has_specials(self):
+        return any(each.specials for each in self.arguments)
 
     def __str__(self):
         body = [*self.lines, f"return [{', '.join(self.results)}]"]

@@ -79,6 +79,7 @@ def _simpler_arguments(program):
     def changed(change):
         return replace(program, arguments=[replace(each, **change(each)) for each in program.arguments])
 
+    yield changed(lambda each: {"specials": ()})
     yield changed(lambda each: {"order": tuple(sorted(each.order)), "step": 1})
     for size in sorted({x for each in program.arguments for x in each.shape if x not in TYPICAL_SYMBOLS}, reverse=True):
         for smaller in sorted({x for x in (1, 2, 3, size // 2) if 0 < x < size}):

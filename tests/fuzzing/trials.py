@@ -22,6 +22,7 @@ import aotgrad
 
 # How often each is drawn. A library takes five times as long as a fixed program.
 ROUTES = {"fixed": 92, "dynamic": 2, "cond": 1, "scan": 1, "vmap": 1, "varying": 1, "rerun": 0.5, "library": 1.5}
+_WITH_SPECIALS = 0.15
 _BODIES = "cond", "scan", "vmap"
 _SYMBOLIC = "varying", "rerun", "library"
 _VARYING_SIZES = [(19, 23), (5, 7), (16, 8), (2, 3), (37, 33)]
@@ -49,6 +50,9 @@ class Trial:
             program.gradients = "outside"
         if program.gradients == "outside" and chooser.random() < 0.25:
             program.gradients = "twice"
+        if chooser.random() < _WITH_SPECIALS:
+            for argument in (each for each in program.arguments if "float" in each.dtype):
+                argument.specials = tuple(chooser.sample(["nan", "inf", "-inf", "-0.0"], 2))
         return cls(program, route, Settings.drawn(seed))
 
     def function(self, library=aotgrad):
@@ -76,10 +80,10 @@ class Trial:
         try:
             reference = Reference(lambda: self._observe(function, symbols), self._exact)
         except _REFUSALS as error:
-            assert symbols != TYPICAL_SYMBOLS, f"eager: {error!r}"
+            assert symbols != TYPICAL_SYMBOLS or self.program.has_specials, f"eager: {error!r}"
             for name, runner in runners.items():
                 _require_refusal(name + where, runner, symbols, None if name == "library" else error)
-            return Counter(["refused some sizes"])
+            return Counter(["refused by all"])
         for name, runner in runners.items():
             fences.choose(at_end=True)
             try:
@@ -125,7 +129,15 @@ class Trial:
             compiled = aotgrad.compile(lambda *tensors: probe.item() and function(*tensors))
         else:
             compiled = aotgrad.compile(function, fullgraph=True, dynamic=self.route in ("dynamic", "varying"))
-        return lambda symbols: self._observe(compiled, symbols, place=fences.copy)
+
+        def run(symbols):
+            before = _reruns(compiled)
+            results = self._observe(compiled, symbols, place=fences.copy)
+            # A re-run gives the right numbers, and so would hide a capture that fails.
+            assert self.route == "rerun" or _reruns(compiled) == before, f"re-run: {list(_reruns(compiled) - before)}"
+            return results
+
+        return run
 
     def _built(self, fences):
         with tempfile.TemporaryDirectory() as folder, _threads(self.settings.threads):
@@ -150,13 +162,18 @@ class Trial:
             return None
 
 
+def _reruns(compiled):
+    backwards = [history for each in compiled._history.compilations for history in each.backwards]
+    return sum((each.reruns for each in (compiled._history, *backwards)), Counter())
+
+
 def _misleads_pytorch(program):
     text = repr(program)
     sums_in_16_bits = "float16" in text and program.gradients != "none"
     may_drop_channels = "F.conv" in text and any(0 in each.shape for each in program.arguments)
     order = text.count("derivative(") + {"none": 0, "twice": 2}.get(program.gradients, 1)
     is_unstable = any(name in text and order >= first for name, first in _FIRST_WRONG_DERIVATIVE.items())
-    return sums_in_16_bits or may_drop_channels or is_unstable
+    return (program.has_specials and order > 0) or sums_in_16_bits or may_drop_channels or is_unstable
 
 
 @contextmanager
