@@ -39,7 +39,7 @@ class Grid(NamedTuple):
         extents = sizes.product(product.batch) * product.pieces, product.m, product.n, product.k // product.pieces
         batch, m, n, k = (max(sizes.estimate(each), 1) for each in extents)
         tiling = Tiling.of(target, product.out.buffer.type.dtype)
-        block_bytes = block_row_bytes(_deepest(product, target), k)
+        block_bytes = block_row_bytes(target, _deepest(product, target), k)
         # Where every core can keep b unpacked in its cache, a cut across the rows is free. The loops around a product
         # are cut that way too, so their rows stay with one core.
         leaves_b = m <= FEW_ROWS and product.b.strides[-1] == 1 and 2 * k * n * tiling.itemsize <= target.cache_bytes

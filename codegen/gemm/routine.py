@@ -20,8 +20,7 @@ from aotgrad.runtime import dtypes
 # A strip of a this deep takes less than half of the L1 cache.
 _BLOCK_DEPTH = 288
 _DEEP_BLOCK = 1024
-_BLOCK_ROW_BYTES = 1024
-_PACKED_B_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES
+_PACKED_B_BYTES = _BLOCK_DEPTH * 2048
 SCRATCH_BYTES = _PACKED_B_BYTES + (_BLOCK_DEPTH * 8 + CACHE_LINE) * BLOCK_ROWS
 """What each thread needs for packed blocks."""
 
@@ -30,7 +29,7 @@ FEW_ROWS = 48
 _FEW_LINES = 4
 # Hardware prefetchers follow so many rows at once. That many rows of c use b about as fast as memory gives it.
 _STREAMS = 8
-_STREAMED_BYTES = 1 << 19
+_STREAMED_BYTES, _STREAMED_ROW_BYTES = 1 << 19, 1024
 
 _PARAMETERS = {
     "m": I64, "n": I64, "k": I64, "k_block": I64,
@@ -50,14 +49,18 @@ def deepest_block(tiling: Tiling, is_transposed: bool) -> int:
     return _BLOCK_DEPTH if is_transposed or tiling.columns > tiling.line else _DEEP_BLOCK
 
 
-def block_row_bytes(deepest: int, k: int) -> int:
-    """About how wide the blocks of b are."""
-    return _BLOCK_ROW_BYTES // -(-min(k, deepest) // _BLOCK_DEPTH)
+def _block_bytes(target: Target) -> int:
+    return min(_PACKED_B_BYTES, target.cache_bytes * 9 // 16)  # a and c need the rest of the cache
+
+
+def block_row_bytes(target: Target, deepest: int, k: int) -> int:
+    """About how wide the blocks of b are. Where they are very shallow, reading a again costs too little to count."""
+    return _block_bytes(target) // max(min(k, deepest), _BLOCK_DEPTH // 3)
 
 
 def block_depth(dtype: dtypes.dtype, deepest: int, m: Val, n: Val, k: Val, b_col: Val) -> Val:
     """For a whole product. A few rows of a do best to stream a large b from memory, several whole rows at a time."""
-    is_large = (n * k * dtype.itemsize > _STREAMED_BYTES) & (n * dtype.itemsize > _BLOCK_ROW_BYTES)
+    is_large = (n * k * dtype.itemsize > _STREAMED_BYTES) & (n * dtype.itemsize > _STREAMED_ROW_BYTES)
     usual = (m > 2 * FEW_ROWS).select(m.like(deepest), _BLOCK_DEPTH)
     return (is_large & b_col.eq(1) & (m <= _STREAMS)).select(_STREAMS, usual)
 
@@ -76,7 +79,7 @@ def define_gemm(module: ll.Module, target: Target, dtype: dtypes.dtype, linkage:
     steps, packed_steps = (table(f, _DEEP_BLOCK + ROWS_AHEAD, name) for name in ("steps", "packed_steps"))
     # Even blocks, and at least one: an empty sum must still write its zeros.
     k_step = _even_step(k, k_block).at_least(1)
-    room = min(_PACKED_B_BYTES, target.cache_bytes * 9 // 16) // tiling.itemsize  # a and c need the rest of the cache
+    room = _block_bytes(target) // tiling.itemsize
     most_panels = (f.i64(room // tiling.columns) / k_step.at_least(_STREAMS)).at_least(1)
     n_step = _even_step(_divide_up(n, tiling.columns), most_panels) * tiling.columns
     # The closer together its rows lie, the less a copy of b gains.
