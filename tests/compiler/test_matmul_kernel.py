@@ -147,6 +147,17 @@ def test_small_products_need_no_routine(batch, m, k, n, layout, dtype, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("m", "n"), [(2, 64), (7, 64), (13, 16), (29, 32), (64, 64)])
+def test_the_strips_of_a_small_product_cover_each_row_once(m, n, target):
+    def total(a, b, c, d):
+        return ops.add(ops.matmul(a, b), ops.matmul(c, d))
+
+    a, b, c, d = whole(m, 64), whole(64, n), whole(m, 63), whole(63, n)
+    assert not Program(plan_kernels(optimize(graph_of(total, a, b, c, d))), TARGETS[target]).product_dtypes
+    np.testing.assert_array_equal(*run_native(total, a, b, c, d, target=TARGETS[target]), a @ b + c @ d)
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("n", [13, 16, 37])
 def test_small_products_add_up_where_their_vectors_overlap(n, target):
     def total(a, b, c, d):
