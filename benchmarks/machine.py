@@ -9,6 +9,10 @@ from pathlib import Path
 PACKAGES = ("aotgrad", "llvmlite", "numpy", "torch", "jax")
 
 
+def has_avx512() -> bool:
+    return "avx512vl" in Path("/proc/cpuinfo").read_text()
+
+
 def describe_machine() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     installed = {each.name: each.version for each in metadata.distributions()}
