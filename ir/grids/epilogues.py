@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from aotgrad.ir import sizes
 from aotgrad.ir.grids.form import Grid, Level, Sweep, pointwise_sweep
-from aotgrad.ir.loops.form import Buffer, Kernel, Nest, Product, statements
+from aotgrad.ir.loops.dependencies import Dependencies
+from aotgrad.ir.loops.form import Buffer, Kernel, Product
 from aotgrad.ir.loops.memory import users_of_temporaries
 from aotgrad.ir.sizes import Size
 
@@ -31,6 +31,10 @@ class FusedProduct(Product):
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys([*super().buffers, *self.epilogue.buffers]))
 
+    @property
+    def targets(self) -> set[Buffer]:
+        return super().targets | self.epilogue.targets
+
     @cached_property
     def starts(self) -> dict[Buffer, int]:
         starts = dict(self.epilogue.starts)
@@ -42,23 +46,20 @@ class FusedProduct(Product):
 def fuse_epilogues(kernels: Sequence[Kernel]) -> list[Kernel]:
     """The pair runs where the product did, or else where the epilogue did."""
     users, result = users_of_temporaries(kernels), dict(enumerate(kernels))
-    written: dict[Buffer, int] = defaultdict(lambda: -1)
-    touched: dict[Buffer, int] = defaultdict(lambda: -1)
-    last_check = -1
+    before = Dependencies()
 
     def fused_at(position: int, grid: Grid, sweep: Sweep) -> int:
         """Where `grid` now runs."""
-        targets = targets_of(grid)
-        for earlier in sorted({written[each] for each in grid.buffers} - {-1}, reverse=True):
+        for earlier in sorted({before.last_write([each]) for each in grid.buffers}, reverse=True):
             product = result.get(earlier)
-            if type(product) is not Product or targets.intersection(product.buffers):
+            if type(product) is not Product or grid.targets.intersection(product.buffers):
                 continue
             if (levels := _levels_over(product, sweep)) is None:
                 continue
             out, operands = product.out.buffer, (product.a.buffer, product.b.buffer)
-            if max(last_check, *(written[x] for x in grid.buffers), *(touched[x] for x in targets)) == earlier:
+            if max(before.last_check, before.last_conflict(grid)) == earlier:
                 kept, gone = earlier, position
-            elif max(touched[out], *(written[each] for each in operands)) == earlier:
+            elif max(before.last_touch([out]), before.last_write(operands)) == earlier:
                 kept, gone = position, earlier
             else:
                 continue
@@ -72,18 +73,8 @@ def fuse_epilogues(kernels: Sequence[Kernel]) -> list[Kernel]:
     for position, kernel in enumerate(kernels):
         sweep = pointwise_sweep(kernel)
         place = fused_at(position, kernel, sweep) if sweep and isinstance(kernel, Grid) else position
-        written.update(dict.fromkeys(targets_of(result[place]), place))
-        touched.update({each: max(touched[each], place) for each in result[place].buffers})
-        if kernel.can_fail:
-            last_check = position
+        before.add(result[place], place)
     return list(result.values())
-
-
-def targets_of(kernel: Kernel) -> set[Buffer]:
-    if isinstance(kernel, Nest):
-        return {each.target.buffer for each in statements(kernel.body)}
-    further = targets_of(kernel.epilogue) if isinstance(kernel, FusedProduct) else set()
-    return further.union(each.buffer for each in kernel.writes)
 
 
 def _levels_over(product: Product, sweep: Sweep) -> list[Level] | None:

@@ -278,6 +278,10 @@ class Opaque:
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(each.buffer for each in self.reads + self.writes))
 
+    @property
+    def targets(self) -> set[Buffer]:
+        return {each.buffer for each in self.writes}
+
     @cached_property
     def starts(self) -> dict[Buffer, int]:
         return _starts((each.buffer, each.offset) for each in self.reads + self.writes)
@@ -435,6 +439,10 @@ class Nest:
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(e.buffer for s in statements(self.body) for e in (*s.reads, s.target)))
+
+    @property
+    def targets(self) -> set[Buffer]:
+        return {each.target.buffer for each in statements(self.body)}
 
     @property
     def requirement(self) -> Requirement | None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # A piece is at least so deep that adding up the pieces costs next to nothing.
 _PIECE_DEPTH = 512
 _MAX_PIECES = 16
+# A GPU can have more pieces, which are then added up in a loop.
+_MOST_UNROLLED_TERMS = 16
 _FEW_ROWS = 8
 
 
@@ -68,7 +70,7 @@ def lower_product(lowering: Lowering, node: Node, home: Buffer, *, accumulates: 
     def term(index: Shape) -> tuple[Element, Expr]:
         return lowering.element(home, index[1:]), lowering.element(out, index)
 
-    if pieces > _MAX_PIECES:
+    if pieces > _MOST_UNROLLED_TERMS:
         lowering.sweep(out.type.shape, term, reduced=[0]).reduction = ops.sum
     elif not is_direct:
         lowering.fill(home, total)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aotgrad.ir import sizes
+from aotgrad.ir.loops.dependencies import Dependencies
 from aotgrad.ir.loops.form import Buffer, Element, Kernel, Nest, Place, Statement, statements
 from aotgrad.ir.loops.memory import users_of_temporaries
 from aotgrad.ir.sizes import Size
@@ -32,21 +33,15 @@ def shorten_lives(kernels: Sequence[Kernel]) -> list[Kernel]:
     """Run a kernel that frees as much as it takes, such as the product for a weight's gradient, as soon as it can."""
     born, dead = _lives(kernels)
     ranks: list[int] = []
-    written_by: dict[Buffer, int] = defaultdict(int)
-    touched_by: dict[Buffer, int] = defaultdict(int)
+    earlier = Dependencies()
     for position, kernel in enumerate(kernels):
-        if isinstance(kernel, Nest):
-            writes = [each.target.buffer for each in statements(kernel.body)]
-        else:
-            writes = [each.buffer for each in kernel.writes]
-        buffers, rank = kernel.buffers, position
+        rank = position
         freed = max((each for each in dead[position] if each not in born[position]), key=_bytes, default=None)
-        may_move = not kernel.can_fail and all(each.place is not Place.INPUT for each in writes)
+        may_move = not kernel.can_fail and all(each.place is not Place.INPUT for each in kernel.targets)
         if freed and may_move and _bytes(freed) >= max(sum(map(_bytes, born[position])), _LARGE_BYTES):
-            rank = max(*(written_by[each] for each in buffers), *(touched_by[each] for each in (freed, *writes)))
+            rank = max(earlier.last_conflict(kernel), earlier.last_touch([freed]))
         ranks.append(rank)
-        written_by.update(dict.fromkeys(writes, rank))
-        touched_by.update({each: max(touched_by[each], rank) for each in buffers})
+        earlier.add(kernel, rank)
     return [kernels[position] for position in sorted(range(len(kernels)), key=ranks.__getitem__)]
 
 
