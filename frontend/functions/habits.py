@@ -35,8 +35,9 @@ def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
 
 def from_dlpack(ext_tensor: Any, *, device: creation.Device = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of another library's array, or of a DLPack capsule."""
-    is_at_hand = isinstance(ext_tensor, np.ndarray)
-    array = ext_tensor if is_at_hand else dlpack.imported(ext_tensor)
+    if isinstance(ext_tensor, Tensor) and ext_tensor.is_cpu and not ext_tensor.requires_grad:
+        ext_tensor = ext_tensor.numpy()  # capsules would form a chain, which NumPy frees by recursion
+    array = ext_tensor if isinstance(ext_tensor, np.ndarray) else dlpack.imported(ext_tensor)
     result: Tensor = creation.from_numpy(array.copy() if copy else array)
     if copy is False and device is not None and devices.device(device) != result.device:
         raise ValueError(f"from_dlpack: copy=False, but the memory is on the CPU and not on {device}")

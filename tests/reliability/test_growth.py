@@ -135,3 +135,17 @@ def test_a_long_chain_runs_backward_and_is_freed_on_a_small_stack():
     threading.stack_size(128 << 10 if sys.version_info < (3, 13) else 2 << 20)
     with ThreadPoolExecutor(1) as thread:
         assert dict(zip(LINKS, thread.map(run, LINKS.values()), strict=True)) == dict.fromkeys(LINKS, ([1, 1], None))
+
+
+@alone
+def test_tensors_taken_from_each_other_through_dlpack_are_freed_on_a_small_stack():
+    def run():
+        first = last = aotgrad.zeros(2)
+        for _ in range(20_000):
+            last = aotgrad.from_dlpack(last)
+        last.add_(1)
+        return first.tolist()
+
+    threading.stack_size(256 << 10)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(run).result() == [1, 1]
