@@ -116,7 +116,9 @@ def cond(
         return result.leaves_of(_call(function, *operands))
 
     if current.recorder is not None:
-        leaves = branch(Surroundings(Scope("cond")), flag, [partial(run, if_true), partial(run, if_false)])
+        leaves = branch(
+            Surroundings(Scope("cond", gives_zeros=True)), flag, [partial(run, if_true), partial(run, if_false)]
+        )
         return result.structure.filled(leaves)
     taken, other = (if_true, if_false) if _is_true(flag) else (if_false, if_true)
     found = run(taken)
@@ -140,7 +142,8 @@ def scan(body: Callable[[Any, Any], Any], carry: Any, xs: Any = None, length: in
 
     carries: Sequence[Tensor] = state.leaves_of(carry)
     if current.recorder is not None or count == 0:
-        carries, stacks, _ = sweep(Surroundings(Scope("scan")), InTurn(count), step, carries, rows)
+        scope = Scope("scan", gives_zeros=count == 0)
+        carries, stacks, _ = sweep(Surroundings(scope), InTurn(count), step, carries, rows)
     else:
         carries, stacks, _ = _scanned(step, carries, list(map(_own, rows)), concrete(count))  # it may write to xs
     return state.structure.filled(carries), output.structure.filled(stacks)
@@ -212,7 +215,7 @@ def _traced_while(
     step: Callable[[Sequence[Tensor]], list[Tensor]], values: list[Tensor], limit: Size | None
 ) -> Sequence[Tensor]:
     """The first of `values` says whether to go on."""
-    surroundings = Surroundings(Scope("while_loop"))
+    surroundings = Surroundings(Scope("while_loop", gives_zeros=True))
 
     def guarded(values: list[Tensor], _: object) -> Results:
         results = branch(Surroundings(Scope("while_loop")), values[0], [partial(step, values), lambda: values])

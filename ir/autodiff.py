@@ -135,6 +135,7 @@ class ReverseWalk(Generic[V]):
         """Return the gradient at each target that is reached. Of the ready steps, leaves run first, then the newest."""
         found: dict[Edge[V], V | None] = {}
         pending: dict[Step[V], dict[int, V]] = {}
+        got_none: set[Step[V]] = set()
         ready: list[tuple[bool, float, int, Step[V]]] = []
 
         def add(totals: dict[Any, Any], key: object, grad: V | None) -> None:
@@ -146,8 +147,10 @@ class ReverseWalk(Generic[V]):
                 add(found, edge, grad)
             else:
                 add(pending.setdefault(edge[0], {}), edge[1], grad)
-            if grad is None and edge in self._targets:
-                found.setdefault(edge)
+            if grad is None:
+                got_none.add(edge[0])
+                if edge in self._targets:
+                    found.setdefault(edge)
 
         def schedule(step: Step[V]) -> None:
             heapq.heappush(ready, (bool(step._edges), -step._created, id(step), step))
@@ -161,6 +164,8 @@ class ReverseWalk(Generic[V]):
                 for edge, answer in zip(wanted, self._answers(step, grads, wanted, release), strict=True):
                     if edge is not None and answer is not UNREACHED:
                         send(edge, answer)
+                    elif edge is not None and step in got_none:  # which it was not told of, and which may lead here
+                        send(edge, None)
 
         for seed, grad in self._seeds:
             send(seed, grad)

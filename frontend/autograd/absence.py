@@ -15,7 +15,7 @@ from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.autograd.tape import Answers, Edges, edge_of
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
-from aotgrad.ir.autodiff import UNREACHED
+from aotgrad.ir.autodiff import Unreached
 from aotgrad.runtime import dtypes
 
 
@@ -38,10 +38,18 @@ class Flagged(NamedTuple):
 
     def plus(self, other: Flagged) -> Flagged:
         if self.exists is not other.exists:
-            return Flagged(ops.add(self.or_zeros(), other.or_zeros()), any_exists((self, other)), True)
+            return zero_unless(any_exists((self, other)), ops.add(self.or_zeros(), other.or_zeros()))
         rows = None if self.rows is None or other.rows is None else ops.bitwise_or(self.rows, other.rows)
         is_zero = self.is_zero_otherwise and other.is_zero_otherwise
         return Flagged(ops.add(self.value, other.value), self.exists, is_zero, rows)
+
+
+FlaggedAnswers = Sequence[Flagged | Unreached | None]
+
+
+def zero_unless(exists: Tensor | None, value: Tensor, rows: Tensor | None = None) -> Flagged:
+    """For a `value` that needs no more selecting."""
+    return Flagged(value, exists, is_zero_otherwise=True, rows=rows)
 
 
 def flag_beside(tensor: Tensor, value: bool) -> Tensor:
@@ -60,11 +68,11 @@ class FlaggedNode(tape.Node):
 
     __slots__ = ()
 
-    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
-        """There is at least one gradient. None is for an edge that no run reaches."""
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> FlaggedAnswers:
+        """There is at least one gradient."""
         raise NotImplementedError
 
-    def _run_flagged(self, grads: Mapping[int, Flagged], wanted: Edges, release: bool) -> Sequence[Flagged | None]:
+    def _run_flagged(self, grads: Mapping[int, Flagged], wanted: Edges, release: bool) -> FlaggedAnswers:
         """`_run`, for when it has no hooks."""
         self._name_origin()
         answers = self._flagged_backward(grads, wanted)
@@ -76,7 +84,7 @@ class FlaggedNode(tape.Node):
         if not grads:
             return [None] * len(wanted)
         found = self._flagged_backward({nr: Flagged(grad) for nr, grad in grads.items()}, wanted)
-        return [UNREACHED if each is None else each.or_zeros() for each in found]
+        return [each.or_zeros() if isinstance(each, Flagged) else each for each in found]
 
 
 class Selected(FlaggedNode):
@@ -88,7 +96,7 @@ class Selected(FlaggedNode):
         super().__init__([edge_of(value)], (value._type,))
         self._saved = [SavedTensor(exists._here())]
 
-    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> FlaggedAnswers:
         (existed,), (value, exists, *_) = self._unpacked(), grads[0]
         assert existed is not None
         return [Flagged(value, existed if exists is None else ops.bitwise_and(existed, exists))]

@@ -10,7 +10,7 @@ from aotgrad.frontend.autograd.absence import Flagged, FlaggedNode, any_exists
 from aotgrad.frontend.modes import process
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
-from aotgrad.ir.autodiff import UNREACHED, ReverseWalk, Step
+from aotgrad.ir.autodiff import ReverseWalk, Step
 
 Gradient = Tensor | Flagged
 
@@ -57,7 +57,7 @@ class TapeWalk(ReverseWalk[Any]):
         if isinstance(step, FlaggedNode) and grads and _is_unobserved(step):
             self._has_flags = True
             answers = step._run_flagged({nr: flagged(grad) for nr, grad in grads.items()}, wanted, release)
-            return [UNREACHED if each is None else _plain_if_sure(each) for each in answers]
+            return [_plain_if_sure(each) if isinstance(each, Flagged) else each for each in answers]
         if not self._has_flags:
             return step._run(grads, wanted, release)
         given = {nr: flagged(grad) for nr, grad in grads.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from aotgrad.frontend.autograd.absence import Flagged, any_exists
+from aotgrad.frontend.autograd.absence import Flagged, FlaggedAnswers, any_exists, zero_unless
 from aotgrad.frontend.autograd.tape import Edges
 from aotgrad.frontend.modes import recording_to
 from aotgrad.frontend.regions.history import (
@@ -22,6 +22,7 @@ from aotgrad.frontend.regions.region import Port, Region, Surroundings
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.frontend.trees import in_groups
 from aotgrad.ir import ops
+from aotgrad.ir.autodiff import UNREACHED
 from aotgrad.ir.graph import Graph, returning
 
 
@@ -87,24 +88,26 @@ class BranchBackward(BodyBackward):
         self._adopt(outputs, [a.edge or b.edge for a, b in zip(*self._branches(), strict=True)])
         self._save([(snapshot(predicate), None, None)])
 
-    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> FlaggedAnswers:
         surroundings, (predicate,) = self._restored()
         ends = [end if edge else None for end, edge in zip(self._body.ends, wanted, strict=True)]
-        sometimes_missing: set[int] = set()
-        # `cond` gives zeros to what only its other branch uses. A step that a `while_loop` skips gives nothing.
-        gives_zeros = self._body.scope.name == "cond"
+        gives_zeros, reached, sometimes_missing = self._body.scope.gives_zeros, set[int](), set[int]()
 
         def walk(results: Sequence[Port]) -> list[Tensor | None]:
+            """A value for each end, and then a flag for each."""
             found = self._walk([(results[nr].edge, grad) for nr, grad in grads.items()], ends)
-            sometimes_missing.update(at for at, grad in enumerate(found) if grad is None or grad.exists is not None)
-            flags = [grad.flag() if grad and not gives_zeros else None for grad in found]
-            return [*(grad and grad.or_zeros() for grad in found), *flags]
+            reached.update(found)
+            answers = [found.get(at) for at in range(len(ends))]
+            sometimes_missing.update(at for at, grad in enumerate(answers) if grad is None or grad.exists is not None)
+            values = [None if grad is None else grad.or_zeros() for grad in answers]
+            return [*values, *(None if grad is None or gives_zeros else grad.flag() for grad in answers)]
 
         returned = branch(surroundings, predicate, [partial(walk, each) for each in self._branches()])
         values, flags = in_groups(returned, len(ends))
         if gives_zeros:
             flags = [any_exists(grads.values())] * len(ends)
-        return [
-            None if value is None else Flagged(value, flags[at] if at in sometimes_missing else None, True)
-            for at, value in enumerate(values)
-        ]
+        answers = {
+            at: None if values[at] is None else zero_unless(flags[at] if at in sometimes_missing else None, values[at])
+            for at in reached
+        }
+        return [answers.get(at, UNREACHED) for at in range(len(ends))]

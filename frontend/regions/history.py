@@ -116,11 +116,14 @@ class BodyBackward(FlaggedNode):
         values = dict(zip(body.constants, saved, strict=False))
         return Surroundings(body.scope, values, edges), saved[len(values) :]
 
-    def _walk(self, seeds: Iterable[tuple[Edge | None, Flagged]], ends: Sequence[Edge | None]) -> list[Flagged | None]:
-        """The gradients that reach `ends`. A region of the scope has to be recording."""
+    def _walk(
+        self, seeds: Iterable[tuple[Edge | None, Flagged]], ends: Sequence[Edge | None]
+    ) -> dict[int, Flagged | None]:
+        """The `ends` that are reached, by position, with any gradient. A region of the scope has to be recording."""
         started = [(edge, grad) for edge, grad in seeds if edge is not None]
         found = TapeWalk(started, set(filter(None, ends)), barriers=set(self._body.exits)).run(release=False)
-        return [flagged(grad) if edge and (grad := found.get(edge)) is not None else None for edge in ends]
+        reached = {at: found[edge] for at, edge in enumerate(ends) if edge in found}
+        return {at: None if grad is None else flagged(grad) for at, grad in reached.items()}
 
     def _adopt(self, outputs: Sequence[Tensor], are_differentiable: Sequence[object]) -> None:
         for output_nr, (output, is_differentiable) in enumerate(zip(outputs, are_differentiable, strict=True)):

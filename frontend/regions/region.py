@@ -38,6 +38,11 @@ class UntraceableCallback(CaptureError):
 class Scope(Graph):
     """The graph of a body and of all its derivatives. It lists no nodes, so those that nobody refers to are freed."""
 
+    def __init__(self, name: str, *, gives_zeros: bool = False) -> None:
+        super().__init__(name)
+        self.gives_zeros = gives_zeros
+        """Whether eager mode gives zero gradients to what only a body that did not run would use."""
+
     def add(self, op: Op, inputs: Sequence[Node], attrs: Attrs) -> Node:
         return Node(self, op, tuple(inputs), attrs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from aotgrad.frontend.autograd.absence import Flagged, any_exists, flag_beside
+from aotgrad.frontend.autograd.absence import Flagged, any_exists, flag_beside, zero_unless
 from aotgrad.frontend.regions.history import zeros_like
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.frontend.trees import in_groups
@@ -38,14 +38,14 @@ class MoreFlagsNeeded(Exception):
 class BackwardStep:
     """A `Step` for gradients. Among its carries and its rows, the values come first and then any flags.
 
-    `grads` are by result. `walk` takes those of one run, and gives one for each slot and then for each exit.
+    `grads` are by result. `walk` takes those of one run, and gives them by position among the slots and exits.
     """
 
     def __init__(
         self,
         layout: Layout,
         grads: Mapping[int, Flagged],
-        walk: Callable[[Mapping[int, Flagged]], Sequence[Flagged | None]],
+        walk: Callable[[Mapping[int, Flagged]], Mapping[int, Flagged | None]],
         zeros_for: Callable[[int], Tensor],
     ) -> None:
         self._layout, self._grads, self._walk, self._zeros_for = layout, grads, walk, zeros_for
@@ -55,7 +55,9 @@ class BackwardStep:
         self._stacked = {nr: grad for nr, grad in grads.items() if layout.carried <= nr < first_sum}
         self._summed = {nr: grad for nr, grad in grads.items() if nr >= first_sum}
         self._row_flags = {nr: grad.rows for nr, grad in self._stacked.items() if grad.rows is not None}
+        self._reached: Mapping[int, Flagged | None] = {}
         self._found: dict[int, Flagged] = {}
+        """Both are from the latest trace."""
 
     def carries(self) -> list[Tensor]:
         return self._as_carries({nr: self._grads.get(nr) or _missing(self._zeros_for(nr)) for nr in self._live})
@@ -67,7 +69,13 @@ class BackwardStep:
         seeds = _paired(carries, self._live, self._flagged)
         for nr, row in _paired(rows, list(self._stacked), list(self._row_flags)).items():
             seeds[nr] = self._stacked[nr]._replace(value=row.value, rows=None) if row.exists is None else row
-        found = self._found = {at: grad for at, grad in enumerate(self._walk(seeds | self._summed)) if grad}
+        self._reached = self._walk(seeds | self._summed)
+        # After a None, the run before still goes backward, and its custom functions get zeros.
+        found = self._found = {
+            at: Flagged(self._zeros_for(at)) if grad is None else grad
+            for at, grad in self._reached.items()
+            if grad is not None or at < self._layout.carried
+        }
         live = {*self._live, *(at for at in found if at < self._layout.carried)}
         steady = {nr for nr in self._live if nr in found and found[nr].exists is None}
         if varying := live.difference(steady, self._flagged):
@@ -80,18 +88,21 @@ class BackwardStep:
             [found[at].or_zeros() for at in exits],
         )
 
-    def answers(self, results: Results, may_not_run: bool) -> dict[int, Flagged]:
+    def answers(self, results: Results, may_not_run: bool, gives_zeros: bool) -> dict[int, Flagged | None]:
         """What the whole sweep gives to the slots and exits that any run can reach."""
-        answers = {}
+        (sliced, flagged_rows, exits), any_given = self._reached_beyond_carries(), any_exists(self._grads.values())
+        answers: dict[int, Flagged | None] = dict.fromkeys(self._reached)
         for nr, grad in _paired(results.carried, self._live, self._flagged).items():
-            if may_not_run and (nr in self._found or nr in self._grads):
-                answers[nr] = grad
-            elif nr in self._found:
-                answers[nr] = grad._replace(exists=None) if self._found[nr].exists is None else grad
-        (sliced, flagged_rows, exits), exists = self._reached_beyond_carries(), any_exists(self._grads.values())
+            if nr not in self._found:
+                if may_not_run and nr in self._grads:  # it then passes straight through
+                    answers[nr] = grad
+            elif not may_not_run and self._found[nr].exists is None:
+                answers[nr] = Flagged(grad.value)
+            else:
+                answers[nr] = zero_unless(any_given, grad.value) if gives_zeros else grad
         for at, stack in _paired(results.stacked, sliced, flagged_rows).items():
-            answers[at] = Flagged(stack.value, exists, True, rows=stack.exists)
-        return answers | {at: Flagged(total, exists, True) for at, total in zip(exits, results.summed, strict=True)}
+            answers[at] = zero_unless(any_given, stack.value, rows=stack.exists)
+        return answers | {at: zero_unless(any_given, total) for at, total in zip(exits, results.summed, strict=True)}
 
     def _as_carries(self, grads: Mapping[int, Flagged]) -> list[Tensor]:
         return [*(grads[nr].or_zeros() for nr in self._live), *(grads[nr].flag() for nr in self._flagged)]
@@ -107,8 +118,8 @@ class BackwardStep:
 def _paired(tensors: Sequence[Tensor], positions: Sequence[int], flagged: Sequence[int]) -> dict[int, Flagged]:
     values, flags = in_groups(tensors, len(positions))
     exists = dict(zip(flagged, flags, strict=True))
-    return {at: Flagged(value, exists.get(at), True) for at, value in zip(positions, values, strict=True)}
+    return {at: zero_unless(exists.get(at), value) for at, value in zip(positions, values, strict=True)}
 
 
 def _missing(like: Tensor) -> Flagged:
-    return Flagged(zeros_like(like), flag_beside(like, False), True)
+    return zero_unless(flag_beside(like, False), zeros_like(like))

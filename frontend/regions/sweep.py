@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from aotgrad.frontend.autograd.absence import Flagged
+from aotgrad.frontend.autograd.absence import Flagged, FlaggedAnswers
 from aotgrad.frontend.autograd.tape import Edges, edge_of
 from aotgrad.frontend.modes import current, recording_to
 from aotgrad.frontend.regions.history import (
@@ -23,6 +23,7 @@ from aotgrad.frontend.regions.steps import BackwardStep, Layout, MoreFlagsNeeded
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.frontend.trees import in_groups
 from aotgrad.ir import ops, sizes
+from aotgrad.ir.autodiff import UNREACHED
 from aotgrad.ir.sizes import Size
 from aotgrad.ir.types import TensorType
 
@@ -158,21 +159,21 @@ class SweepBackward(BodyBackward):
         rows = [(x, slots[at].edge) for at, x in kept.items() if at >= layout.carried]
         self._save([(snapshot(x), edge and edge_of(x), None) for x, edge in rows])
 
-    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> Sequence[Flagged | None]:
+    def _flagged_backward(self, grads: Mapping[int, Flagged], wanted: Edges) -> FlaggedAnswers:
         """A carry has a flag if its gradient exists in some runs only. Tracing shows which, and so may be repeated."""
         surroundings, kept = self._restored()
         ends = [end if at < self._layout.carried or wanted[at] else None for at, end in enumerate(self._body.ends)]
         earlier = [(self._body.slots[at], x) for at, x in zip(self._kept, kept, strict=True)]
 
-        def walk(seeds: Mapping[int, Flagged]) -> list[Flagged | None]:
+        def walk(seeds: Mapping[int, Flagged]) -> Mapping[int, Flagged | None]:
             return self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds.items()), ends)
 
         step = BackwardStep(self._layout, grads, walk, self._zeros)
-        while True:
+        while True:  # each try but the last flags another carry
             with suppress(MoreFlagsNeeded):
                 results = sweep(surroundings, self._order.reversed(), step, step.carries(), step.rows(), earlier)
-                answers = step.answers(results, self._may_not_run())
-                return [answers.get(at) if edge else None for at, edge in enumerate(wanted)]
+                answers = step.answers(results, self._may_not_run(), self._body.scope.gives_zeros)
+                return [answers.get(at, UNREACHED) for at in range(len(wanted))]
 
     def _may_not_run(self) -> bool:
         return self._order.length is None or not sizes.surely_at_most(1, self._order.length)

@@ -153,3 +153,48 @@ class TestTheHistoryOfAnUnusedOperand:
         (aotgrad.compile(control, fullgraph=True) if compiles else control)(x, square).sum().backward()
         square.sum().backward()
         assert aotgrad.equal(w.grad, 2 * w)
+
+
+class Stop(aotgrad.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, grad: None)
+
+
+class Decay(aotgrad.autograd.Function):
+    """It shows whether backward gets here, even without a gradient."""
+
+    forward = staticmethod(lambda ctx, x: (ctx.save_for_backward(x), x.clone())[1])
+    backward = staticmethod(lambda ctx, grad: grad + 0.1 * ctx.saved_tensors[0])
+
+
+def one_result_stopped(results):
+    return results[0] + Stop.apply(results[1])
+
+
+REACHED_WITHOUT_A_GRADIENT = {
+    "in a scan": lambda x, v: aotgrad.scan(lambda h, _: (h * Stop.apply(v), None), x, length=2)[0],
+    "on a carry": lambda x, v: aotgrad.scan(lambda h, _: (x * Stop.apply(h), None), v, length=2)[0],
+    "in a branch": lambda x, v: aotgrad.cond(x[0] > 0, lambda: x * Stop.apply(v), lambda: x * 2),
+    "in vmap": lambda x, v: aotgrad.vmap(lambda a, b: a * Stop.apply(b))(x, v),
+    "after a scan": lambda x, v: one_result_stopped(
+        aotgrad.scan(lambda c, _: ((c[0] * 2, c[1] * c[0]), None), (x, v), length=2)[0]
+    ),
+    "after vmap": lambda x, v: one_result_stopped(aotgrad.vmap(lambda a, b: (a * 2, b * 2))(x, v)),
+    "no step of a while_loop": lambda x, v: aotgrad.while_loop(
+        lambda a, b: a.sum() < 0, lambda a, b: (a * b, b), (x, v), 3
+    )[0],
+    "no step of a scan": lambda x, v: aotgrad.scan(lambda c, _: ((c[0] * c[1], c[1]), None), (x, v), length=0)[0][0],
+}
+
+
+@pytest.mark.parametrize("name", REACHED_WITHOUT_A_GRADIENT)
+@pytest.mark.parametrize("compiled", ["nothing", "forward", "both"])
+def test_what_is_reached_without_a_gradient_still_runs(name, compiled):
+    def maybe(function, when):
+        return aotgrad.compile(function, fullgraph=True) if compiled == when else function
+
+    def gradient(x, w):
+        result = maybe(REACHED_WITHOUT_A_GRADIENT[name], "forward")(x, Decay.apply(w))
+        return aotgrad.autograd.grad(result.sum(), w)[0]
+
+    np.testing.assert_allclose(maybe(gradient, "both")(*leaves()).numpy(), [0.07, 0.12], rtol=1e-12)
