@@ -11,6 +11,12 @@ from aotgrad.ir.loops.form import STEP, Branch, Call, Caller, Repeat, Strided
 from aotgrad.ir.sizes import Atom, Size
 
 
+def pass_on(f: Function, status: Val, first_fault: int = 0) -> None:
+    """Return a status that is not 0."""
+    with f.if_(status.ne(0), likely=False):
+        f.return_(status + first_fault if first_fault else status)
+
+
 def emit_control(
     f: Function,
     kernel: Caller,

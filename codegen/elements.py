@@ -23,11 +23,11 @@ from aotgrad.ir.loops.form import (
     Loop,
     Number,
     Place,
+    Statement,
 )
 from aotgrad.ir.sizes import Atom, Shape, Size, Symbol
 from aotgrad.runtime import dtypes
-
-CACHE_LINE = 64
+from aotgrad.runtime.allocator import CACHE_LINE
 
 
 class ElementEmitter:
@@ -147,6 +147,18 @@ class ElementEmitter:
         if expr.dtype is dtypes.bool and all(map(_is_short_position, expr.operands)):
             operands = [each.to(I32) for each in operands]  # twice as many fit a vector
         return emit_pointwise(self.f, expr.op, operands, inline=self.inlines, has_ldexp=self.target.has_ldexp)
+
+    # Totals
+
+    def combine(self, statement: Statement, total: Val, value: Val) -> Val:
+        assert statement.reduction
+        return emit_pointwise(self.f, statement.reduction.combine, (total, value.to(total.element)))
+
+    def over_lanes(self, statement: Statement, total: Val) -> Val:
+        while total.lanes > 1:
+            half = total.lanes // 2
+            total = self.combine(statement, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        return total
 
 
 def _is_short_position(expr: Expr) -> bool:

@@ -80,12 +80,12 @@ class Pointer(NamedTuple):
         call.type = result  # the declaration may have been made for another tag
         return self.address.new(call)
 
-    def prefetch(self) -> None:
-        """Ask for the cache line here. Any address will do."""
+    def prefetch(self, level: int = 2) -> None:
+        """Ask for the line here, into that level of the cache. Any address will do."""
         builder = self.address.builder
-        reading, second_level, data = I32(0), I32(2), I32(1)
+        reading, locality, data = I32(0), I32(4 - level), I32(1)
         callee = declare(builder.module, "llvm.prefetch.p0", VOID, [PTR, I32, I32, I32])
-        builder.call(callee, [self.address.ll, reading, second_level, data])
+        builder.call(callee, [self.address.ll, reading, locality, data])
 
     def atomic(self, operation: str, value: Val | int) -> Val:
         """A sequentially consistent `add`, `sub` or `xchg`. Returns the old value."""
@@ -150,7 +150,7 @@ class Function:
 
     def data(self, content: bytes) -> Val:
         """The address of read-only bytes."""
-        return self.address_of(read_only(self.module, content))
+        return self.address_of(_read_only(self.module, content))
 
     def stack(self, element: ll.Type, count: Val | int, name: str, align: int | None = None) -> Pointer:
         if isinstance(count, Val):
@@ -213,10 +213,10 @@ class Function:
             yield
 
 
-def read_only(module: ll.Module, content: bytes, name: str | None = None) -> ll.GlobalVariable:
+def _read_only(module: ll.Module, content: bytes) -> ll.GlobalVariable:
     kind = ll.ArrayType(I8, len(content))
-    variable = ll.GlobalVariable(module, kind, name or module.get_unique_name("data"))
+    variable = ll.GlobalVariable(module, kind, module.get_unique_name("data"))
     variable.initializer = ll.Constant(kind, bytearray(content))
     variable.global_constant, variable.align = True, 64
-    variable.linkage = "" if name else "private"
+    variable.linkage = "private"
     return variable

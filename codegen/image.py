@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import llvmlite.ir as ll
 
-from aotgrad.codegen import cache
+from aotgrad.codegen.entries import cached_fields
 from aotgrad.codegen.program import Program
 from aotgrad.codegen.stopwatch import Stopwatch
 from aotgrad.codegen.target import Optimized, Target
 from aotgrad.ir import ops
-from aotgrad.ir.formulas import formula_of, size_of
 from aotgrad.ir.graph import Graph
-from aotgrad.ir.identity import Identity
 from aotgrad.ir.loops import plan_kernels
 from aotgrad.ir.passes import optimize
 from aotgrad.ir.sizes import Size, Symbol
@@ -35,22 +33,12 @@ class Image(NamedTuple):
 
 
 def image_of(graph: Graph, target: Target, symbols: Sequence[Symbol], stopwatch: Stopwatch | None = None) -> Image:
-    identity, stopwatch = Identity(graph), stopwatch or Stopwatch()
-    key = f"{target} {[(each.key, each.bounds) for each in symbols]}\n{identity.text}"
+    stopwatch = stopwatch or Stopwatch()
     stopwatch.was_cached = True
-    entry = cache.fetch(key, lambda: _compiled(graph, identity, target, symbols, stopwatch))
+    fields = cached_fields(graph, str(target), symbols, partial(_compiled, graph, target, symbols, stopwatch))
     stopwatch.lap("disk cache")
-    header, _, code = entry.partition(b"\n")
-    fields, faults, literals = json.loads(header), list(identity.faults), list(identity.literals)
-    return Image(
-        code,
-        fields["is_parallel"],
-        list(map(dtypes.from_numpy, fields["product_dtypes"])),
-        fields["scratch_bytes_per_thread"],
-        size_of(fields["workspace_bytes"], {each.key: each for each in symbols}),
-        [faults[number] for number in fields["faults"]],
-        [literals[number].array for number in fields["literals"]],
-    )
+    fields["product_dtypes"] = list(map(dtypes.from_numpy, fields["product_dtypes"]))
+    return Image(**fields)
 
 
 def assembled(program: Program, stopwatch: Stopwatch) -> Image:
@@ -64,10 +52,7 @@ def assembled(program: Program, stopwatch: Stopwatch) -> Image:
     return Image(code, *needs, plan.workspace_bytes, plan.faults, plan.literals)
 
 
-def _compiled(
-    graph: Graph, identity: Identity, target: Target, symbols: Sequence[Symbol], stopwatch: Stopwatch
-) -> bytes:
-    """A line of JSON, and then the code."""
+def _compiled(graph: Graph, target: Target, symbols: Sequence[Symbol], stopwatch: Stopwatch) -> dict[str, Any]:
     stopwatch.was_cached = False
     stopwatch.lap("disk cache")
     optimized = signals.interruptibly(optimize, graph)
@@ -75,13 +60,4 @@ def _compiled(
     plan = signals.interruptibly(plan_kernels, optimized)
     stopwatch.lap("plan kernels")
     image = assembled(Program(plan, target, symbols), stopwatch)
-    literals = {id(literal.array): number for literal, number in identity.literals.items()}
-    fields = {
-        "is_parallel": image.is_parallel,
-        "product_dtypes": [each._name for each in image.product_dtypes],
-        "scratch_bytes_per_thread": image.scratch_bytes_per_thread,
-        "workspace_bytes": formula_of(image.workspace_bytes),
-        "faults": [identity.faults[each] for each in image.faults],
-        "literals": [literals[id(each)] for each in image.literals],
-    }
-    return json.dumps(fields).encode() + b"\n" + image.code
+    return image._asdict() | {"product_dtypes": [each._name for each in image.product_dtypes]}

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from aotgrad.codegen.elements import CACHE_LINE, ElementEmitter
+from aotgrad.codegen.elements import ElementEmitter
 from aotgrad.codegen.function import Function, Pointer, Variable
-from aotgrad.codegen.pointwise import emit_pointwise
 from aotgrad.codegen.target import Target
 from aotgrad.codegen.transpose import Matrix, fetch_tile
 from aotgrad.codegen.values import IN_REGISTER, Val, first_lanes
@@ -29,6 +28,7 @@ from aotgrad.ir.loops.form import (
 from aotgrad.ir.loops.tiles import Crossing, tiling_of
 from aotgrad.ir.sizes import Atom, Symbol
 from aotgrad.runtime import dtypes
+from aotgrad.runtime.allocator import CACHE_LINE
 
 # A float sum moves its vector of partial sums into the total this often, which bounds rounding error.
 _VECTORS_PER_BLOCK = 64
@@ -279,10 +279,6 @@ class NestEmitter(ElementEmitter):
         assert statement.reduction
         return self.f.constant(IN_REGISTER[dtype], statement.reduction.identity(dtype))
 
-    def combine(self, statement: Statement, total: Val, value: Val) -> Val:
-        assert statement.reduction
-        return emit_pointwise(self.f, statement.reduction.combine, (total, value.to(total.element)))
-
     def combine_value(self, statement: Statement, total: Val) -> Val:
         """`total` with the statement's value folded in. Only sums of products use a fused multiply-add."""
         value = statement.value
@@ -300,9 +296,7 @@ class NestEmitter(ElementEmitter):
     def add_to_total(self, statement: Statement, value: Val) -> None:
         if value.lanes & (value.lanes - 1):
             value = self.padded(statement, value, 1 << value.lanes.bit_length())
-        while value.lanes > 1:
-            half = value.lanes // 2
-            value = self.combine(statement, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        value = self.over_lanes(statement, value)
         self.totals[statement].set(self.combine(statement, self.totals[statement].get(), value))
 
     # Statements

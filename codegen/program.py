@@ -15,6 +15,7 @@ from functools import partial
 import llvmlite.ir as ll
 
 from aotgrad.codegen import gemm, pool
+from aotgrad.codegen.control import emit_control, pass_on
 from aotgrad.codegen.function import Function, Pointer
 from aotgrad.codegen.indices import emit_size
 from aotgrad.codegen.nests import NestEmitter
@@ -24,17 +25,15 @@ from aotgrad.codegen.values import I8, I32, I64, IN_MEMORY, PTR, Val
 from aotgrad.ir import sizes
 from aotgrad.ir.loops.form import (
     PART,
-    STEP,
-    Branch,
     Buffer,
     Call,
+    Caller,
     Kernel,
     Nest,
     Place,
     Plan,
     Problems,
     Product,
-    Repeat,
     Strided,
 )
 from aotgrad.ir.loops.printer import fingerprint
@@ -100,11 +99,6 @@ def _is_split(kernel: Kernel, target: Target) -> bool:
     return isinstance(kernel, Nest | Problems) and kernel.parts != 1
 
 
-def _pass_on_failure(f: Function, status: Val, first_fault: int = 0) -> None:
-    with f.if_(status.ne(0), likely=False):
-        f.return_(status + first_fault)
-
-
 class _Emitter:
     """Writes a program's plans and kernels. Equal kernels share their code."""
 
@@ -131,7 +125,7 @@ class _Emitter:
             return stretches[0]
         f = self._launcher()
         for stretch in stretches:
-            _pass_on_failure(f, f.call(stretch, *f.parameters))
+            pass_on(f, f.call(stretch, *f.parameters))
         f.return_(0)
         return f
 
@@ -155,7 +149,7 @@ class _Emitter:
             for position, argument in enumerate(call.arguments):
                 (given + position).store(address(*argument))
             status = f.call(self.plan(call.plan), given.address, context, address(call.workspace), scratch)
-            _pass_on_failure(f, status, call.first_fault)
+            pass_on(f, status, call.first_fault)
 
         # Each kernel reads its context, its scratch space and its buffers from this table.
         table = f.stack(PTR, 2 + max(len(kernel.starts) for kernel in kernels), "table")
@@ -176,26 +170,14 @@ class _Emitter:
                 return
             status = f.call(code, table.address, 0, 0)
             if isinstance(kernel, Nest) and kernel.requirement:
-                _pass_on_failure(f, status, kernel.requirement.number)
-
-        def launch(kernel: Kernel) -> None:
-            if isinstance(kernel, Branch):
-                predicate = is_true(kernel.predicate)
-                for holds, call in zip((predicate, ~predicate), kernel.calls, strict=True):
-                    with f.if_(holds):
-                        make(call)
-            elif not isinstance(kernel, Repeat):
-                run(kernel)
-            elif kernel.length is None:
-                with f.while_(partial(is_true, kernel.results[0])):
-                    make(kernel.calls[0])
-            else:
-                with f.loop(0, size(kernel.length), name="step") as symbols[STEP]:
-                    make(kernel.calls[0])
+                pass_on(f, status, kernel.requirement.number)
 
         for kernel in kernels:
             with self._around_kernel(f, kernel):
-                launch(kernel)
+                if isinstance(kernel, Caller):
+                    emit_control(f, kernel, symbols, size, is_true, make)
+                else:
+                    run(kernel)
         f.return_(0)
         return f
 

@@ -11,6 +11,7 @@ import llvmlite.ir as ll
 
 from aotgrad.ir.text.spelling import one_line
 from aotgrad.runtime import dtypes, threads
+from aotgrad.runtime.locks import COMPILING, exclusively
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def _host_cache_bytes() -> int:
 class Optimized:
     """A module after LLVM's passes. Vectorizing and hoisting are already done, so few are needed."""
 
+    @exclusively(COMPILING)
     def __init__(self, source: ll.Module, target: Target) -> None:
         self._machine = target.machine()
         for function in source.functions if target.tuning else ():
@@ -108,11 +110,14 @@ class Optimized:
         llvm.NewPassManager._dispose(passes)  # its `close` finds an empty method of this name first, and so leaks
         passes.detach()
 
+    @exclusively(COMPILING)
     def llvm_text(self) -> str:
         return str(self._module)
 
+    @exclusively(COMPILING)
     def assembly(self) -> str:
         return str(self._machine.emit_assembly(self._module))
 
+    @exclusively(COMPILING)
     def object_code(self) -> bytes:
         return bytes(self._machine.emit_object(self._module))

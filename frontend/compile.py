@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from aotgrad.codegen import jit
 from aotgrad.codegen.stopwatch import Stopwatch
-from aotgrad.frontend.capture import arrays, floats, stretch
+from aotgrad.frontend.capture import arrays, floats
 from aotgrad.frontend.capture.assumptions import assuming
 from aotgrad.frontend.capture.generality import Generality, SizeHistory
 from aotgrad.frontend.capture.history import History
@@ -25,12 +25,13 @@ from aotgrad.frontend.capture.recorder import Recorder
 from aotgrad.frontend.capture.replay import Variant
 from aotgrad.frontend.capture.run import Arguments, definition_of, guard_arguments, run_captured
 from aotgrad.frontend.capture.script import Guards, Miss, MustRerun, Replay
-from aotgrad.frontend.capture.turns import Turns
 from aotgrad.frontend.errors import CaptureError, capture_error, quoted_line, raising_line, users_line
 from aotgrad.frontend.inspection import stages
 from aotgrad.frontend.inspection.call import InspectedCall
 from aotgrad.frontend.modes import current, inspecting
 from aotgrad.frontend.nn.module import Module
+from aotgrad.frontend.rerun import stretch
+from aotgrad.frontend.rerun.turns import Turns
 from aotgrad.runtime import threads
 from aotgrad.runtime.locks import CAPTURING, exclusively
 

@@ -22,7 +22,7 @@ from aotgrad.frontend.regions.sweep import sweep, would_have_history
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.sizes import Size, concrete
-from aotgrad.ir.types import TensorType, contiguous_strides
+from aotgrad.ir.types import TensorType
 from aotgrad.runtime import dtypes
 
 
@@ -49,7 +49,7 @@ def _as_tensors(op: str, what: str, leaves: Sequence[Any], others: Sequence[Any]
 
 def _own(x: Tensor) -> Tensor:
     """Values pass from step to step, and out, as copies. So what a body does to its arguments stays with it."""
-    return dispatch.restrided(x, contiguous_strides(x._type.shape))
+    return dispatch.contiguous_copy(x)
 
 
 class _Signature:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aotgrad.frontend.functions import random
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import require_python
 from aotgrad.runtime import devices
 from aotgrad.runtime.cuda import driver
 from aotgrad.runtime.cuda.gpu import Gpu, gpu_at, gpus_in_use
@@ -23,8 +23,7 @@ def gpu_of(op: str, device: Device) -> Gpu:
 
 
 def on_every_call(op: str) -> None:
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun(f"calls cuda.{op}()")
+    require_python(f"calls cuda.{op}()")
 
 
 def device_count() -> int:

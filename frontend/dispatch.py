@@ -69,13 +69,13 @@ def _elsewhere(
 ) -> tuple[Sequence[Tensor], Any]:
     """The operands as the op takes them, and the data of a result that is not on the CPU."""
     if device is not META:  # the gradient of a CPU scalar has to find its way back
-        operands = [moved(x, device) if x._device is CPU and _has_derivative(x) else x for x in operands]
+        operands = [moved(x, device) if x._device is CPU and has_derivative(x) else x for x in operands]
     if current.recorder is not None:
         return operands, current.recorder.record(op, operands, attrs, strides, device)
     return operands, None if device is META else gpu.evaluate(op, operands, attrs, strides, device)
 
 
-def _has_derivative(tensor: Tensor) -> bool:
+def has_derivative(tensor: Tensor) -> bool:
     return tensor.requires_grad or tangents.tangent_of(tensor) is not None
 
 
@@ -110,7 +110,7 @@ def _evaluate(op: Op, operands: Sequence[Tensor], attrs: Attrs, type: TensorType
 def _view(op: View, source: Tensor, attrs: Attrs, type: TensorType) -> Tensor:
     strides = op.strides(source._type.shape, source._strides, **attrs)
     if strides is None:
-        dense = restrided(source.detach(), contiguous_strides(source._type.shape))
+        dense = contiguous_copy(source.detach())
         if current.recorder is not None and not isinstance(source._type.numel, int):
             current.recorder.maybe_aliased.update((source._data.cell, dense._data.cell))
         return as_own(_view(op, dense, attrs, type))
@@ -133,6 +133,10 @@ def _view(op: View, source: Tensor, attrs: Attrs, type: TensorType) -> Tensor:
 
 def restrided(tensor: Tensor, strides: Shape) -> Tensor:
     return apply(ops.copy, (tensor,), {}, strides)
+
+
+def contiguous_copy(tensor: Tensor) -> Tensor:
+    return restrided(tensor, contiguous_strides(tensor._type.shape))
 
 
 def moved(tensor: Tensor, device: devices.device) -> Tensor:

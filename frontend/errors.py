@@ -74,3 +74,10 @@ def users_stack() -> Origin | None:
     for frame in reversed(list(_users_frames(sys._getframe(1), _CAPTURE))):
         origin = Origin(frame.f_code.co_filename, frame.f_lineno, caller=origin)
     return origin or users_line()
+
+
+def reject_options(op: str, **given: bool) -> None:
+    """Raise for the first of PyTorch's arguments that was given, but is not supported."""
+    for name, is_given in given.items():
+        if is_given:
+            raise NotImplementedError(f"{op}: the argument {name}= is not supported")

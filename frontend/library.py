@@ -13,7 +13,7 @@ from aotgrad.frontend import dispatch, memory
 from aotgrad.frontend.autograd.callbacks import call_back
 from aotgrad.frontend.autograd.function import FunctionCtx, record_call
 from aotgrad.frontend.autograd.tape import Edges, Gradients, Node, edge_of
-from aotgrad.frontend.modes import current, using
+from aotgrad.frontend.modes import current, require_python, using
 from aotgrad.frontend.outputs import MetaContext, supplied_outputs, tensors_in
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
@@ -246,8 +246,7 @@ class NotImplementedBackward(Node):
         self._op = op
 
     def _backward(self, grads: Mapping[int, Tensor], wanted: Edges, release: bool) -> Gradients:
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun(f"differentiates {self._op}, which warns")
+        require_python(f"differentiates {self._op}, which warns")
         warnings.warn(f"{self._op} has no derivative, so gradients may be wrong; see register_autograd", stacklevel=2)
         return [grads.get(position) for position in range(len(wanted))]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 if TYPE_CHECKING:
     from aotgrad.frontend.autograd.tangents import DualLevel
     from aotgrad.frontend.capture.recorder import Recorder
-    from aotgrad.frontend.capture.stretch import Stretch
+    from aotgrad.frontend.rerun.stretch import Stretch
     from aotgrad.runtime.devices import device
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -250,3 +250,9 @@ class set_view_replay_enabled(_Setter):
     """Switch whether new views are rebased by running their ops again. Only the nodes differ."""
 
     _flag = "view_replay"
+
+
+def require_python(doing: str) -> None:
+    """For what a replay could not do. A capture ends here, and the call is re-run."""
+    if current.recorder is not None:
+        raise current.recorder.needs_rerun(doing)

@@ -10,7 +10,7 @@ from typing import Any
 from aotgrad.frontend import dispatch, memory, symbolic
 from aotgrad.frontend.autograd import tangents
 from aotgrad.frontend.autograd.callbacks import about_to_read
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import current, require_python
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.sizes import Shape
@@ -125,8 +125,7 @@ class MetaContext:
         if self._in_place or any(here is each._here() for each in self._inputs):
             raise RuntimeError(f"{op}: a result of shape {list(type.shape)} does not fit into the input {here._type}")
         if here._type.numel != 0:
-            if current.recorder is not None:
-                raise current.recorder.needs_rerun(f"resizes the output of {op}, with a warning")
+            require_python(f"resizes the output of {op}, with a warning")
             warnings.warn(f"{op}: the output was resized from {here._type} to shape {list(type.shape)}", stacklevel=2)
         self._undo.callback(setattr, here, "_view", here._view)
         self._undo.callback(here._show, here._type, here._strides, here._data)

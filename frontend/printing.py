@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import require_python
 from aotgrad.runtime import dtypes
 from aotgrad.runtime.dtypes import Array
 
@@ -36,8 +36,7 @@ def set_printoptions(
 ) -> None:
     """An option that is left out keeps its value, or takes the profile's. Only `sci_mode` goes back to automatic."""
     global _options
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun("sets the print options")
+    require_python("sets the print options")
     given = zip(_Options._fields, (precision, threshold, edgeitems, linewidth), strict=False)
     changes: dict[str, Any] = {name: value for name, value in given if value is not None}
     _options = _PROFILES.get(profile or "", _options)._replace(**changes, sci_mode=sci_mode)

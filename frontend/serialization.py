@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from aotgrad.frontend.checkpoints import files, reading, writing
-from aotgrad.frontend.modes import current
-from aotgrad.frontend.nn.functional.arguments import reject_options
+from aotgrad.frontend.errors import reject_options
+from aotgrad.frontend.modes import require_python
 from aotgrad.runtime import devices
 
 # Built libraries write and check the same version.
@@ -24,8 +24,7 @@ def save(obj: object, f: files.File, **unsupported: object) -> None:
     A path holds either its old content or all of the new, whatever goes wrong.
     """
     reject_options("save", **dict.fromkeys(unsupported, True))
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun("saves a file")
+    require_python("saves a file")
     arrays, structure = writing.taken_apart(obj)
     text = json.dumps(structure, separators=(",", ":"))
     files.write(f, arrays, {"format": "pt", "aotgrad": _VERSION, _STRUCTURE: text})
@@ -42,8 +41,7 @@ def load(
     reject_options("load", **{name: bool(value) for name, value in unsupported.items()})
     if not isinstance(map_location, Place | Mapping | None):
         raise NotImplementedError("load: a function as map_location is not supported; pass a device, or a dict of them")
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun("loads a file")
+    require_python("loads a file")
 
     def place(saved_on: str) -> devices.device:
         target = map_location.get(saved_on) if isinstance(map_location, Mapping) else map_location

@@ -53,7 +53,7 @@ def _split_aux(op: str, returned: Any, has_aux: bool) -> tuple[Any, tuple[Any, .
     return returned[0], returned[1:]
 
 
-def _chosen(op: str, func: Function, argnums: Argnums, args: Sequence[Any], **kwargs: Any) -> tuple[Function, Any]:
+def _chosen(op: str, func: Function, argnums: Argnums, args: Sequence[Any], /, **kwargs: Any) -> tuple[Function, Any]:
     """`func` as a function of one tree, and that tree: the argument, or tuple of them, that `argnums` names."""
     listed = argnums if isinstance(argnums, tuple) else (argnums,)
     if not listed or not all(isinstance(each, int) and -len(args) <= each < len(args) for each in listed):

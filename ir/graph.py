@@ -128,10 +128,9 @@ def bodies_of(graph: Graph) -> list[Graph]:
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """Those in the bodies of its loops and branches too."""
-    for node in graph:
-        yield node
-        for body in node.attrs["bodies"] if isinstance(node.op, ops.Control) else ():
-            yield from all_nodes(body.graph)
+    yield from graph
+    for body in bodies_of(graph):
+        yield from all_nodes(body)
 
 
 def symbols_of(graph: Graph) -> list[Symbol]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from aotgrad.runtime.dtypes import Array, dtype
 
-ALIGNMENT = 64
+CACHE_LINE = ALIGNMENT = 64
 # Below this size malloc reuses memory by itself. Above it, fresh pages can cost more than the kernel.
 _RECYCLED_FROM_BYTES = 1 << 16
 _BLOCKS_KEPT = 4
@@ -106,22 +106,18 @@ class Recycler:
 _holders: weakref.WeakValueDictionary[int, Recycler] = weakref.WeakValueDictionary()
 
 
-def _row_major_allocator(shape: Sequence[int], element: np.dtype[Any]) -> Callable[[], Array]:
-    return partial(np.empty, shape, element)
-
-
 def allocator_for(
     element: dtype,
     shape: Sequence[int],
     strides: Sequence[int],
-    recycler: Recycler | None = None,
-    row_major: Callable[[Sequence[int], np.dtype[Any]], Callable[[], Array]] = _row_major_allocator,
+    recycler: Recycler,
+    row_major: Callable[[Sequence[int], np.dtype[Any]], Callable[[], Array]],
 ) -> Callable[[], Array]:
     """A function that returns a new, uninitialised array of this dense layout on every call."""
     size = extent_in_bytes(element, shape, strides)
     if size >= _RECYCLED_FROM_BYTES:
         steps = [step * element.itemsize for step in strides]
-        return partial((recycler or Recycler()).take, size, shape, element._numpy, steps)
+        return partial(recycler.take, size, shape, element._numpy, steps)
     if empty_strided(element, shape, strides).flags.c_contiguous:
         return row_major(shape, element._numpy)
     return partial(empty_strided, element, shape, strides)

@@ -22,7 +22,7 @@ CAPTURING = threading.RLock()
 UPDATING = threading.RLock()
 """Held while adding to a `.grad` or advancing a generator, which threads share without thinking of it."""
 COMPILING = threading.RLock()
-"""Held while in the passes or in LLVM."""
+"""Held while in LLVM, and while a program is made for this process."""
 
 _innermost: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 _held_for_fork = threading.local()

@@ -14,7 +14,6 @@ from aotgrad.codegen.cuda.frame import Frame
 from aotgrad.codegen.elements import ElementEmitter
 from aotgrad.codegen.function import Pointer, Variable
 from aotgrad.codegen.indices import emit_size
-from aotgrad.codegen.pointwise import emit_pointwise
 from aotgrad.codegen.target import Target
 from aotgrad.codegen.values import I32, I64, IN_MEMORY, IN_REGISTER, Val, lane_numbers
 from aotgrad.ir import sizes
@@ -178,16 +177,6 @@ class GridEmitter(ElementEmitter):
         assert statement.reduction
         dtype = accumulator_dtype(statement.reduction, statement.value.dtype, terms)
         return self.f.constant(IN_REGISTER[dtype], statement.reduction.identity(dtype))
-
-    def combine(self, statement: Statement, total: Val, value: Val) -> Val:
-        assert statement.reduction
-        return emit_pointwise(self.f, statement.reduction.combine, (total, value.to(total.element)))
-
-    def over_lanes(self, statement: Statement, total: Val) -> Val:
-        while total.lanes > 1:
-            half = total.lanes // 2
-            total = self.combine(statement, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-        return total
 
     def over_warp(self, statement: Statement, total: Val, count: int) -> Val:
         """Combine the totals of each `count` neighbouring threads."""

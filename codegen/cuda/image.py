@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite.ir as ll
 
-from aotgrad.codegen import cache
 from aotgrad.codegen.cuda.blas import as_gemm
 from aotgrad.codegen.cuda.kernels import DEFAULT_ARCHITECTURE, Kernels
 from aotgrad.codegen.cuda.launcher import REPORT_BYTES, Launcher, define_verdict, phases_of
+from aotgrad.codegen.entries import cached_fields
 from aotgrad.codegen.target import Optimized, host
 from aotgrad.ir import ops
-from aotgrad.ir.formulas import formula_of, size_of
 from aotgrad.ir.graph import Graph
 from aotgrad.ir.grids import plan_grids
 from aotgrad.ir.grids.epilogues import FusedProduct
-from aotgrad.ir.identity import Identity
 from aotgrad.ir.loops.form import Branch, Caller, Plan, Repeat
 from aotgrad.ir.passes import optimize
 from aotgrad.ir.sizes import Size, Symbol
 from aotgrad.runtime import dtypes
-from aotgrad.runtime.collector import collector_paused
+from aotgrad.runtime.locks import COMPILING, exclusively
 
 CHECKS, VERDICT, REST = "checks", "verdict", "rest"
 """The host code's functions, in the order in which to call them. A plan without checks has only the last."""
@@ -32,7 +29,8 @@ _WORTH_RECORDING = 4
 
 
 class Image(NamedTuple):
-    host_code: bytes
+    code: bytes
+    """For the host."""
     ptx: str
     kernel_count: int
     recorded: list[str]
@@ -71,30 +69,21 @@ def ptx_of(graphs: Sequence[Graph], symbols: Sequence[Symbol], architecture: str
     return kernels.ptx()
 
 
-@collector_paused()
+@exclusively(COMPILING)
 def image_of(graph: Graph, architecture: str, symbols: Sequence[Symbol], unaligned: Sequence[int]) -> Image:
-    identity = Identity(graph)
-
-    def compiled() -> bytes:
+    def compiled() -> dict[str, Any]:
         plan, module, kernels = plan_grids(optimize(graph)), ll.Module(graph.name), Kernels(architecture)
         _define(module, kernels, plan, symbols, unaligned)
-        literals = {id(literal.array): number for literal, number in identity.literals.items()}
         phases = zip((CHECKS, REST), phases_of(plan), strict=True)
-        fields = {
-            "ptx": kernels.ptx(),
-            "kernel_count": len(kernels),
-            "recorded": [name for name, phase in phases if not symbols and _is_worth_recording(phase)],
-            "wants_blas": any(map(as_gemm, plan.all_kernels())),
-            "workspace_bytes": formula_of(REPORT_BYTES + plan.workspace_bytes),
-            "faults": [identity.faults[each] for each in plan.faults],
-            "literals": [literals[id(each)] for each in plan.literals],
-        }
-        return json.dumps(fields).encode() + b"\n" + Optimized(module, host()).object_code()
+        return Image(
+            code=Optimized(module, host()).object_code(),
+            ptx=kernels.ptx(),
+            kernel_count=len(kernels),
+            recorded=[name for name, phase in phases if not symbols and _is_worth_recording(phase)],
+            wants_blas=any(map(as_gemm, plan.all_kernels())),
+            workspace_bytes=REPORT_BYTES + plan.workspace_bytes,
+            faults=plan.faults,
+            literals=plan.literals,
+        )._asdict()
 
-    key = f"{host()} {architecture} {unaligned} {[(each.key, each.bounds) for each in symbols]}\n{identity.text}"
-    header, _, code = cache.fetch(key, compiled).partition(b"\n")
-    fields, faults, literals = json.loads(header), list(identity.faults), list(identity.literals)
-    fields["workspace_bytes"] = size_of(fields["workspace_bytes"], {each.key: each for each in symbols})
-    fields["faults"] = [faults[number] for number in fields["faults"]]
-    fields["literals"] = [literals[number].array for number in fields["literals"]]
-    return Image(code, **fields)
+    return Image(**cached_fields(graph, f"{host()} {architecture} {unaligned}", symbols, compiled))

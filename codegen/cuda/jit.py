@@ -77,7 +77,7 @@ class _Loaded:
         image, addresses = self.image, map(gpu.driver.address_of, DRIVER_FUNCTIONS)
         self._module = Module(gpu, image.ptx, [kernel_name(number) for number in range(image.kernel_count)])
         names = [CHECKS, REST] if image.faults else [REST]
-        self._library = load_object(image.host_code, [*names, VERDICT] if image.faults else names, {})
+        self._library = load_object(image.code, [*names, VERDICT] if image.faults else names, {})
         self._phases = [_Phase(gpu, self._library[name], name in image.recorded) for name in names]
         self._verdict = ctypes.CFUNCTYPE(c_int, c_void_p)(self._library[VERDICT]) if image.faults else None
         self._fixed_words = *addresses, ctypes.addressof(self._module.functions)

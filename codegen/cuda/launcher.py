@@ -17,7 +17,7 @@ from functools import cached_property, partial
 
 import llvmlite.ir as ll
 
-from aotgrad.codegen.control import emit_control
+from aotgrad.codegen.control import emit_control, pass_on
 from aotgrad.codegen.cuda import blas, faults
 from aotgrad.codegen.cuda.frame import index_type
 from aotgrad.codegen.cuda.kernels import Kernels, Launch, Signature
@@ -59,11 +59,6 @@ class Context(IntEnum):
 
 def _word(context: Val, which: int, kind: ll.Type = I64) -> Val:
     return (Pointer(context, I64) + which).of(kind).load()
-
-
-def pass_on(f: Function, status: Val) -> None:
-    with f.if_(status.ne(0), likely=False):
-        f.return_(status)
 
 
 def _call_driver(f: Function, context: Val, which: Context, *arguments: Val | int) -> None:

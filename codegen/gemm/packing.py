@@ -5,14 +5,9 @@ from __future__ import annotations
 import llvmlite.ir as ll
 
 from aotgrad.codegen.function import Function, Pointer
-from aotgrad.codegen.gemm.tiles import ROWS_AHEAD, TILE_ROWS, Tiling, prefetch
-from aotgrad.codegen.routines.registry import Block, emits
-from aotgrad.codegen.target import Target
+from aotgrad.codegen.gemm.tiles import ROWS_AHEAD, TILE_ROWS, Tiling
 from aotgrad.codegen.transpose import transposed
 from aotgrad.codegen.values import I64, PTR, VOID, Val, first_lanes
-from aotgrad.ir import ops
-
-_BAND = 64
 
 
 def define_pack_left(module: ll.Module, tiling: Tiling) -> Function:
@@ -31,7 +26,7 @@ def define_pack_left(module: ll.Module, tiling: Tiling) -> Function:
     with f.loop(0, k, name="k") as p:
         source, ahead = (a + (steps + p + distance).load() for distance in (0, ROWS_AHEAD))
         with f.loop(0, m + tiling.line, tiling.line, "line") as i:
-            prefetch(f, ahead + i)
+            (ahead + i).prefetch(level=1)
         with f.loop(0, strips, name="strip") as strip:
             (out + (strip * pitch + p * TILE_ROWS)).store((source + first_row(strip)).load(TILE_ROWS))
     with f.loop(0, k + ROWS_AHEAD, name="step") as p:
@@ -60,7 +55,7 @@ def define_pack_right(module: ll.Module, tiling: Tiling) -> Function:
         with f.loop(0, k, name="k") as p, f.loop(0, whole, panel, "panel") as j:
             row = b + (p * b_row + j)
             for offset in range(0, panel, tiling.line):
-                prefetch(f, row + b_row * ROWS_AHEAD + offset)
+                (row + b_row * ROWS_AHEAD + offset).prefetch(level=1)
             (out + (j * k + p * panel)).store(row.load(panel))
         with f.loop(whole, n, lanes, "ragged") as j:
             inside = first_lanes(n - j, lanes)
@@ -79,23 +74,3 @@ def define_pack_right(module: ll.Module, tiling: Tiling) -> Function:
             (packed(j, p) + lane).store((b + ((j + lane).at_most(n - 1) * b_col + p * b_row)).load())
     f.return_()
     return f
-
-
-@emits(ops.transposed)
-def _transpose(f: Function, target: Target, out: Block, x: Block, padding: int) -> None:
-    (n, k), lanes, side = x.shape, target.lanes(x.dtype), 16 // x.dtype.itemsize
-    whole_n, whole_k, pitch = n - n % lanes, k - k % side, n + padding
-    # A band of x at a time, so that the rows of the result that it touches stay in the cache.
-    with (
-        f.loop(0, whole_k, _BAND, "band") as first,
-        f.loop(0, whole_n, lanes, "vector") as j,
-        f.loop(first, whole_k.at_most(first + _BAND), side, "k") as p,
-    ):
-        rows = [(x.pointer + ((j + lane) * k + p)).load(side) for lane in range(lanes)]
-        for step, column in enumerate(transposed(rows)):
-            (out.pointer + ((p + step) * pitch + j)).store(column)
-    with f.loop(0, k, name="k") as p:
-        with f.loop((p < whole_k).select(whole_n, 0), n, name="rest") as j:
-            (out.pointer + (p * pitch + j)).store((x.pointer + (j * k + p)).load())
-        if padding:
-            (out.pointer + (p * pitch + n)).store(f.constant(out.pointer.element, 0).splat(padding))

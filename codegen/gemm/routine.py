@@ -12,10 +12,11 @@ import llvmlite.ir as ll
 from aotgrad.codegen.function import Function, Pointer
 from aotgrad.codegen.gemm.offsets import define_offsets, table
 from aotgrad.codegen.gemm.packing import define_pack_left, define_pack_right
-from aotgrad.codegen.gemm.tiles import BLOCK_ROWS, CACHE_LINE, ROWS_AHEAD, TILE_ROWS, Tiling, define_block
+from aotgrad.codegen.gemm.tiles import BLOCK_ROWS, ROWS_AHEAD, TILE_ROWS, Tiling, define_block
 from aotgrad.codegen.target import Target
 from aotgrad.codegen.values import I64, PTR, VOID, Val
 from aotgrad.runtime import dtypes
+from aotgrad.runtime.allocator import CACHE_LINE
 
 # A strip of a this deep takes less than half of the L1 cache.
 _BLOCK_DEPTH = 288

@@ -9,10 +9,10 @@ import llvmlite.ir as ll
 
 from aotgrad.codegen.function import Function, Pointer
 from aotgrad.codegen.target import Target
-from aotgrad.codegen.values import I1, I32, I64, IN_MEMORY, PTR, VOID, Val, first_lanes
+from aotgrad.codegen.values import I1, I64, IN_MEMORY, PTR, VOID, Val, first_lanes
 from aotgrad.runtime import dtypes
+from aotgrad.runtime.allocator import CACHE_LINE
 
-CACHE_LINE = 64
 TILE_ROWS = 6
 BLOCK_ROWS = 16 * TILE_ROWS
 ROWS_AHEAD = 8
@@ -46,10 +46,6 @@ class Tiling(NamedTuple):
     def line(self) -> int:
         """The elements in a cache line."""
         return CACHE_LINE // self.itemsize
-
-
-def prefetch(f: Function, where: Pointer) -> None:
-    f.call("llvm.prefetch.p0", where.address, *(f.constant(I32, flag) for flag in (0, 3, 1)))
 
 
 def define_block(module: ll.Module, tiling: Tiling) -> Function:
@@ -120,7 +116,7 @@ def _define_tiles(module: ll.Module, tiling: Tiling, height: int, vectors: int) 
             c_rows = [row + j for row in c_starts]
             for row in c_rows:
                 for offset in (*range(0, columns, tiling.line), columns - 1):
-                    prefetch(f, row + offset)
+                    (row + offset).prefetch(level=1)
             # Each tile asks for a row of the next strip. If a is transposed, that is also what this strip needs next.
             upcoming = a + a_ahead + (Pointer(rows, I64) + (i + height + j / columns).at_most(m - 1)).load()
             sums = [[f.variable(zero, "sum") for _ in range(vectors)] for _ in range(height)]
@@ -128,9 +124,9 @@ def _define_tiles(module: ll.Module, tiling: Tiling, height: int, vectors: int) 
             with f.loop(0, k, name="k") as p:
                 step, panel_row = (Pointer(steps, I64) + p).load(), b + j * b_skip + p * b_row
                 if columns > tiling.line and height > 2:  # a smaller tile has no loads to spare
-                    prefetch(f, upcoming + step)
+                    (upcoming + step).prefetch(level=1)
                     for offset in range(0, columns, tiling.line):
-                        prefetch(f, panel_row + b_ahead + offset)
+                        (panel_row + b_ahead + offset).prefetch(level=1)
                 loaded = [(panel_row + v * lanes).load(lanes) for v in range(vectors)]
                 for row, row_sums in zip(a_rows, sums, strict=True):
                     factor = (row + step).load().splat(lanes)

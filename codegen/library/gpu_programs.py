@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import llvmlite.ir as ll
 
+from aotgrad.codegen.control import pass_on
 from aotgrad.codegen.cuda.kernels import Kernels
-from aotgrad.codegen.cuda.launcher import Launcher, define_verdict, pass_on, phases_of
+from aotgrad.codegen.cuda.launcher import Launcher, define_verdict, phases_of
 from aotgrad.codegen.function import Function
 from aotgrad.codegen.library.interface import Interface
 from aotgrad.codegen.library.processors import Variant

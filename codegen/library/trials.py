@@ -140,12 +140,11 @@ def _record(chain: Sequence[Export], number: int, values: Mapping[str, int], rec
 
 def _work(graph: Graph) -> int:
     """Roughly what it costs to evaluate, in elements."""
-    work = 0
-    for node in graph:
-        work += _ELEMENTS_PER_OP + sizes.estimate(node.type.numel)
-        if isinstance(node.op, ops.Control):
-            steps = sizes.estimate(node.attrs["length"] or _USUAL_STEPS) if node.op.name == ops.loop.name else 1
-            work += steps * sum(_work(each.graph) for each in node.attrs["bodies"])
+    work = sum(_ELEMENTS_PER_OP + sizes.estimate(node.type.numel) for node in graph)
+    families = {ops.family_of(x.op, x.inputs, x.attrs): x for x in graph if isinstance(x.op, ops.Control)}
+    for node in families.values():
+        steps = sizes.estimate(node.attrs["length"] or _USUAL_STEPS) if node.op is ops.loop else 1
+        work += steps * sum(_work(each.graph) for each in node.attrs["bodies"])
     return work
 
 

@@ -1,3 +1,8 @@
 """The native code of each `Routine` op."""
 
-from aotgrad.codegen.routines import collectives as collectives, linalg as linalg, order as order
+from aotgrad.codegen.routines import (
+    collectives as collectives,
+    linalg as linalg,
+    order as order,
+    transposed as transposed,
+)

@@ -17,10 +17,10 @@ from aotgrad.frontend.aot.exports import family_of
 from aotgrad.frontend.aot.recorder import Findings
 from aotgrad.frontend.aot.state import Labels, State, dotted
 from aotgrad.frontend.aot.traces import Definition, Trace, traces_of
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.reach import A_KEY
 from aotgrad.frontend.functions.creation import zeros_like
 from aotgrad.frontend.modes import Modes, using
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime.locks import CAPTURING, exclusively
 

@@ -56,6 +56,17 @@ class Labels:
     def instances_of(self, cls: type) -> list[Any]:
         return [each for each in self.objects.values() if issubclass(type(each), cls)]
 
+    def outermost_modules(self) -> list[Module]:
+        modules = [each for each in self.instances_of(Module) if not isinstance(each, CompiledModule)]
+        inner = {id(each) for module in modules for each in module.modules() if each is not module}
+        return [each for each in modules if id(each) not in inner]
+
+    def generator_states(self) -> list[tuple[str, dict[str, Tensor]]]:
+        """The default generator's comes first."""
+        others = ((self[each], each) for each in self.instances_of(Generator) if each is not default_generator)
+        named = ("random", default_generator), *others
+        return [(label, {"counter": each._position, "seed": each._seed}) for label, each in named]
+
 
 def _within(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Outer ones first."""
@@ -107,9 +118,7 @@ class State:
 
     def finish(self, labels: Labels, grads: Mapping[Tensor, Tensor]) -> list[Slot]:
         """Name the slots that were asked for, and return them."""
-        modules = [each for each in labels.instances_of(Module) if not isinstance(each, CompiledModule)]
-        inner = {id(each) for module in modules for each in module.modules() if each is not module}
-        for module in (each for each in modules if id(each) not in inner):
+        for module in labels.outermost_modules():
             self._name_part(labels[module], module.state_dict(keep_vars=True))
         for optimizer in labels.instances_of(Optimizer):
             states = sorted(optimizer.state_dict()["state"].items(), key=lambda pair: str(pair[0]).rjust(9))
@@ -129,13 +138,10 @@ class State:
         return list(self._named)
 
     def _name_generators(self, labels: Labels) -> None:
-        others = (each for each in labels.instances_of(Generator) if each is not default_generator)
-        for stream, generator in enumerate((default_generator, *others), start=1):
-            tensors = {"counter": generator._position, "seed": generator._seed}
-            label = "random" if generator is default_generator else labels[generator]
+        for stream, (label, tensors) in enumerate(labels.generator_states(), start=1):
             self._name_part(label, {key: tensor for key, tensor in tensors.items() if self._has(tensor)})
-            if self._has(generator._position):
-                self.slot_of(generator._position).stream = stream
+            if self._has(tensors["counter"]):
+                self.slot_of(tensors["counter"]).stream = stream
 
 
 def _require_apart(slots: Sequence[Slot]) -> None:

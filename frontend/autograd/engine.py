@@ -8,8 +8,8 @@ from functools import partial
 from aotgrad.frontend.autograd import followers
 from aotgrad.frontend.autograd.tape import Edge, Node, edge_of, laid_out_like
 from aotgrad.frontend.autograd.walk import TapeWalk
-from aotgrad.frontend.capture.stretch import natively
 from aotgrad.frontend.modes import current, using, with_flags
+from aotgrad.frontend.rerun.stretch import natively
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir.autodiff import Step
 from aotgrad.ir.op import constant

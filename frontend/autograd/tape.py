@@ -10,7 +10,7 @@ from aotgrad.frontend.autograd.callbacks import call_back
 from aotgrad.frontend.autograd.hooks import GradientHooks, Hook, NodeHooks, RemovableHandle, run_node_hooks
 from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.errors import users_line, users_stack
-from aotgrad.frontend.modes import current, process, using
+from aotgrad.frontend.modes import current, process, require_python, using
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import autodiff, ops
 from aotgrad.ir.op import Attrs, Op
@@ -55,8 +55,7 @@ class Node(autodiff.Step[Tensor]):
     @property
     def next_functions(self) -> tuple[tuple[autodiff.Step[Tensor] | None, int], ...]:
         """For each input, the node that its gradient goes to, and which output of that node it is."""
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun("walks the autograd graph")
+        require_python("walks the autograd graph")
         return tuple(edge or (None, 0) for edge in self._edges)
 
     def register_prehook(self, hook: Hook) -> RemovableHandle:

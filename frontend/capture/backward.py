@@ -13,12 +13,12 @@ from typing import Any
 from aotgrad.codegen.jit import FailedCheck, OverlappingInputs
 from aotgrad.frontend.autograd import tape
 from aotgrad.frontend.autograd.tape import AccumulateGrad, Answers, Edges
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.derivatives import Derivatives, Flow, Request, stubs, unpacked, walk_span
 from aotgrad.frontend.capture.pieces import OUTER
 from aotgrad.frontend.capture.script import Miss, MustRerun
 from aotgrad.frontend.gpu import contiguous_data
 from aotgrad.frontend.modes import current, process, recording_to
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor, make_tensor
 from aotgrad.ir.autodiff import UNREACHED, Unreached
 from aotgrad.ir.substitution import substituted

@@ -218,9 +218,7 @@ class Derivatives:
             ]
             flow, ran = walk_span(piece, request, nodes, beyond, flow, release=False)
             savers.update(ran)
-            return [
-                (link, x if x is None else dispatch.restrided(x, contiguous_strides(x._type.shape))) for link, x in flow
-            ]
+            return [(link, x if x is None else dispatch.contiguous_copy(x)) for link, x in flow]
 
         for position in python_state.keys() & request.span:
             recorder.reach.visit(f"args[2][{position}]", python_state[position], _PYTHON_STATE)

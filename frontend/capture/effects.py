@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from aotgrad.frontend.autograd.tape import hooks_of_leaf
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.script import Replay
 from aotgrad.frontend.memory import open_stretches
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor, ViewOf
 from aotgrad.ir import ops
 from aotgrad.runtime.locks import UPDATING

@@ -177,7 +177,7 @@ class Recorder(StandIns):
         try:
             cell.value, cell.written_at = ops.write_through(cell.value, steps, new), self.graph.origin
         except NotImplementedError:
-            raise self.needs_rerun("writes through an expanded view") from None
+            raise self.needs_rerun("writes through a view whose elements overlap") from None
 
     def read(self, tensor: Tensor, doing: str, advice: str) -> dtypes.Array:
         raise self.refuse(f"{doing}, which is not known while capturing", advice)

@@ -12,7 +12,7 @@ from aotgrad.frontend.capture.reach import Reach
 from aotgrad.frontend.capture.refusals import Refusals
 from aotgrad.frontend.capture.script import Script
 from aotgrad.frontend.memory import Cell, Window
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import require_python
 from aotgrad.frontend.tensor import Tensor, make_tensor
 from aotgrad.ir.graph import Graph, Node
 from aotgrad.ir.sizes import Shape
@@ -27,8 +27,7 @@ class Outside(TapeNode):
     __slots__ = ()
 
     def name(self) -> str:
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun("asks about the history of a tensor of its caller")
+        require_python("asks about the history of a tensor of its caller")
         return super().name()
 
 

@@ -47,6 +47,12 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
+def samples_at(dataset: Any, indices: list[Any]) -> Any:
+    """A data set that has `__getitems__` fetches them all at once."""
+    fetch_all = getattr(dataset, "__getitems__", None)
+    return fetch_all(indices) if fetch_all else [dataset[index] for index in indices]
+
+
 class Subset(Dataset[Sample]):
     """The examples of a data set at `indices`."""
 
@@ -56,6 +62,11 @@ class Subset(Dataset[Sample]):
 
     def __getitem__(self, index: Any) -> Sample:
         return self.dataset[[self.indices[each] for each in index] if isinstance(index, list) else self.indices[index]]
+
+    def __getitems__(self, indices: list[int]) -> Any:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[index] for index in indices]
+        return samples_at(self.dataset, [self.indices[index] for index in indices])
 
     def __len__(self) -> int:
         return len(self.indices)

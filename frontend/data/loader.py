@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Generic
 
 import numpy as np
 
-from aotgrad.frontend.data.datasets import IterableDataset, Sample, Subset, TensorDataset
+from aotgrad.frontend.data.datasets import IterableDataset, Sample, Subset, TensorDataset, samples_at
 from aotgrad.frontend.data.samplers import BatchSampler, RandomSampler, SequentialSampler
 from aotgrad.frontend.data.workers import Maker, Workers
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation, random, shapes
+from aotgrad.frontend.functions.creation import adopted
 from aotgrad.frontend.functions.random import Generator
-from aotgrad.frontend.modes import current
-from aotgrad.frontend.nn.functional.arguments import reject_options
-from aotgrad.frontend.nn.parameter import adopted
+from aotgrad.frontend.modes import require_python
 from aotgrad.frontend.tensor import Tensor
 
 
@@ -30,7 +31,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, int | float | np.number | np.bool_):
         return creation.tensor(np.array(batch))
     if isinstance(first, Mapping):
-        return {key: default_collate([each[key] for each in batch]) for key in first}
+        return _mapping_like(first, {key: default_collate([each[key] for each in batch]) for key in first})
     if not isinstance(first, Sequence):
         raise TypeError(
             f"default_collate: expected tensors, arrays, numbers, dicts or lists, got {type(first).__name__}"
@@ -43,14 +44,33 @@ def default_collate(batch: Sequence[Any]) -> Any:
 def default_convert(data: Any) -> Any:
     """One sample, with its arrays as tensors."""
     if isinstance(data, Mapping):
-        return {key: default_convert(each) for key, each in data.items()}
+        return _mapping_like(data, {key: default_convert(each) for key, each in data.items()})
     if isinstance(data, tuple | list):
         return getattr(data, "_make", list)(map(default_convert, data))
     return adopted(np.asarray(data) if isinstance(data, np.number | np.bool_) else data)
 
 
-def _holds_plain_rows(dataset: object) -> bool:
-    return _holds_plain_rows(dataset.dataset) if type(dataset) is Subset else type(dataset) is TensorDataset
+def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+    if not isinstance(model, MutableMapping):
+        return items
+    (result := copy.copy(model)).update(items)
+    return result
+
+
+def _position(index: Any) -> Any:
+    return index.item() if isinstance(index, np.generic) or (isinstance(index, Tensor) and not index.ndim) else index
+
+
+def _gathered(dataset: Any, indices: Iterable[Any]) -> list[Tensor] | None:
+    """The collated batch by one gather for each tensor, if its samples are plain rows of tensors."""
+    positions = list(map(_position, indices))
+    if not positions or any(type(each) is not int for each in positions):
+        return None
+    if type(dataset) is Subset:
+        inner = dataset.indices
+        chosen = inner[positions].tolist() if isinstance(inner, Tensor) else [inner[each] for each in positions]
+        return _gathered(dataset.dataset, chosen)
+    return list(dataset[positions]) if type(dataset) is TensorDataset else None
 
 
 class DataLoader(Generic[Sample]):
@@ -114,15 +134,15 @@ class DataLoader(Generic[Sample]):
             return self.collate_fn(request)
         if self.batch_sampler is None:
             return self.collate_fn(self.dataset[request])
-        if self.collate_fn is default_collate and _holds_plain_rows(self.dataset):
-            return list(self.dataset[list(request)])  # one gather for each tensor
-        return self.collate_fn([self.dataset[index] for index in request])
+        request = list(request)
+        if self.collate_fn is default_collate and (batch := _gathered(self.dataset, request)) is not None:
+            return batch
+        return self.collate_fn(samples_at(self.dataset, request))
 
     def __iter__(self) -> Iterator[Any]:
         if not self.num_workers:
             return map(self._fetched, self._requests())
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun("starts a DataLoader's workers")
+        require_python("starts a DataLoader's workers")
         seed = int(random.randint(2**62, (), generator=self.generator, device="cpu"))
         workers = self._workers or Workers(self.num_workers, seed, self.dataset, self.worker_init_fn, self._maker)
         self._workers = workers if self.persistent_workers else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -97,6 +98,12 @@ def _stop(processes: list[Any], parent: int) -> None:
         each.join()
 
 
+def _batch_or_error(batch: Any, error: Exception | None) -> Any:
+    if error is not None:
+        raise error
+    return batch
+
+
 class Workers:
     """`start` is called in each worker at the beginning of each pass over the data."""
 
@@ -118,7 +125,10 @@ class Workers:
             self._pipes.append(ours)
 
     def batches(self, requests: Iterable[Any], ahead: int, timeout: float) -> Iterator[Any]:
-        """Each worker has `ahead` requests at a time, and they take turns."""
+        """Each worker has `ahead` requests at a time, and they take turns. The pass goes on after a batch's error."""
+        return itertools.starmap(_batch_or_error, self._answers(requests, ahead, timeout))
+
+    def _answers(self, requests: Iterable[Any], ahead: int, timeout: float) -> Iterator[tuple[Any, Exception | None]]:
         while self._awaited:  # from a pass that was broken off
             self._answer(timeout)
         self._awaited = awaited = deque[int]()
@@ -139,10 +149,8 @@ class Workers:
             if isinstance(error, StopIteration) or worker in exhausted:
                 exhausted.add(worker)
                 continue
-            if error is not None:
-                raise error
             ask(worker)
-            yield batch
+            yield batch, error
             if self._awaited is not awaited:
                 raise RuntimeError("DataLoader: persistent workers serve one pass at a time, and another has begun")
 

@@ -6,13 +6,13 @@ import enum
 from collections.abc import Sequence
 
 from aotgrad.frontend import dispatch, memory
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.distributed import groups
 from aotgrad.frontend.distributed.groups import ProcessGroup, chosen, communicating, rank_within
 from aotgrad.frontend.functions import creation, shapes
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.modes import current
 from aotgrad.frontend.regions.region import Region
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor, make_tensor
 from aotgrad.ir import ops
 from aotgrad.ir.ops.collectives import BROADCAST, GATHER

@@ -11,9 +11,9 @@ import numpy as np
 
 from aotgrad.frontend.autograd import followers
 from aotgrad.frontend.distributed import job
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation
-from aotgrad.frontend.modes import F, current, using
-from aotgrad.frontend.nn.functional.arguments import reject_options
+from aotgrad.frontend.modes import F, current, require_python, using
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime.dtypes import Array
 
@@ -77,11 +77,6 @@ def communicating(function: F) -> F:
             return function(*args, **kwargs)
 
     return cast(F, checked)
-
-
-def require_python(doing: str) -> None:
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun(doing)
 
 
 def is_available() -> bool:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from aotgrad.frontend import memory
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.distributed import job
 from aotgrad.frontend.distributed.collectives import exchanged
-from aotgrad.frontend.distributed.groups import ProcessGroup, chosen, communicating, rank_within, require_python
+from aotgrad.frontend.distributed.groups import ProcessGroup, chosen, communicating, rank_within
 from aotgrad.frontend.functions import creation
 from aotgrad.frontend.functions.binding import require_tensors
+from aotgrad.frontend.modes import require_python
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir.ops.collectives import BROADCAST, GATHER
 from aotgrad.runtime.dtypes import Array

@@ -10,17 +10,17 @@ from functools import partial
 from typing import Any
 
 from aotgrad.frontend.autograd.followers import installed
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.capture.backward import CompiledBackward
 from aotgrad.frontend.compile import CompiledFunction
 from aotgrad.frontend.distributed import buckets
 from aotgrad.frontend.distributed.collectives import ReduceOp, exchanged, reduced
-from aotgrad.frontend.distributed.groups import ProcessGroup, chosen, require_python
+from aotgrad.frontend.distributed.groups import ProcessGroup, chosen
 from aotgrad.frontend.distributed.messages import all_gather_object
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation
-from aotgrad.frontend.modes import current, no_grad
-from aotgrad.frontend.nn.functional.arguments import reject_options
+from aotgrad.frontend.modes import current, no_grad, require_python
 from aotgrad.frontend.nn.module import Module
+from aotgrad.frontend.rerun import stretch
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.ops.collectives import BROADCAST

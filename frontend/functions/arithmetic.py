@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from aotgrad.frontend.functions import reductions
-from aotgrad.frontend.functions.binding import elementwise, function, method, require_tensors
-from aotgrad.frontend.functions.elementwise import isinf, isnan, laid_out, pow, require_a_tensor, sub
+from aotgrad.frontend.functions.binding import elementwise, function, method, require_one_dtype, require_tensors
+from aotgrad.frontend.functions.elementwise import isinf, isnan, laid_out_like, pow, require_a_tensor, sub
 from aotgrad.frontend.functions.promotion import Operand, common_dtype, converted, promoted, require_kind
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
@@ -81,7 +81,7 @@ def fmax(input: Tensor, other: Tensor) -> Tensor:
     """Unlike `maximum`, it passes over a NaN, and a tie gives the whole gradient to `input`."""
     require_tensors("fmax", input, other)
     x, y = promoted("fmax", input, other)
-    return laid_out(ops.where((x >= y) | isnan(y), x, y), x, y)
+    return laid_out_like(ops.where((x >= y) | isnan(y), x, y), x, y)
 
 
 @elementwise(in_place=False)
@@ -89,16 +89,14 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
     """`minimum`, but a number wins over NaN."""
     require_tensors("fmin", input, other)
     x, y = promoted("fmin", input, other)
-    return laid_out(ops.where((x <= y) | isnan(y), x, y), x, y)
+    return laid_out_like(ops.where((x <= y) | isnan(y), x, y), x, y)
 
 
 @elementwise()
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """0 below zero, 1 above, and `values` at zero."""
-    require_tensors("heaviside", input, values)
-    if input.dtype is not values.dtype:
-        raise RuntimeError(f"heaviside: expected tensors of one dtype, got {input._type} and {values._type}")
-    return laid_out(ops.where(ops.eq(input, 0), values, converted(input > 0, input.dtype)), input, values)
+    require_one_dtype("heaviside", input, values)
+    return laid_out_like(ops.where(ops.eq(input, 0), values, converted(input > 0, input.dtype)), input, values)
 
 
 @function

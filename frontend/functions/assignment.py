@@ -13,7 +13,7 @@ import numpy as np
 
 from aotgrad.frontend import dispatch
 from aotgrad.frontend.functions import indexing, shapes
-from aotgrad.frontend.functions.binding import elementwise, require_tensors
+from aotgrad.frontend.functions.binding import elementwise, require_one_dtype, require_tensors
 from aotgrad.frontend.functions.conversion import overwrite
 from aotgrad.frontend.functions.creation import tensor
 from aotgrad.frontend.functions.indexing import is_mask, is_single_position, reshaped, scattered, with_a_dimension
@@ -30,7 +30,7 @@ _SCATTERS = {None: ops.scatter, "add": ops.scatter_add, "multiply": ops.scatter_
 @elementwise()
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Put the slices of `source` along `dim` in place of the slices of `input` that `index` names."""
-    indexing.require_one_dtype("index_copy", input, source)
+    require_one_dtype("index_copy", input, source)
     indexing.require_vector("index_copy", index)
     x, new, dim = with_a_dimension(input), with_a_dimension(source), normalize_dim("index_copy", dim, input.ndim)
     misfit = f"index_copy: cannot put {source._type} at {index._type} along {dim} of {input._type}"
@@ -114,7 +114,7 @@ def _stored(op: str, x: Tensor, indices: dict[int, Tensor], value: Operand) -> T
     if isinstance(value, Tensor):
         fills_a_mask = value._type.numel == 1 and list(map(is_mask, indices.values())) == [True]
         if not fills_a_mask and not all(map(is_single_position, indices.values())):
-            indexing.require_one_dtype(op, x, value)
+            require_one_dtype(op, x, value)
     return fitted(op, value, x.dtype)
 
 

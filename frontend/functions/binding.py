@@ -20,7 +20,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 _UNSUPPORTED_KEYWORDS = ("layout", "pin_memory", "sparse_grad")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These only compare and select, after rounding their numbers to the tensor's dtype.
-_WITHOUT_ARITHMETIC = (*_COMPARISONS, "clamp", "clamp_max", "clamp_min", "isclose", "masked_fill", "nan_to_num")
+_WITHOUT_ARITHMETIC = (
+    *_COMPARISONS,
+    *"clamp clamp_max clamp_min index_copy index_fill isclose masked_fill masked_scatter nan_to_num tril triu".split(),
+)
+# These take no mixture of dtypes, which widening would hide.
+_OF_ONE_DTYPE = "index_add", "scatter", "scatter_add", "scatter_reduce", "heaviside"
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -64,7 +69,8 @@ def rounded_once(body: F) -> F:
             return body(*args, **kwargs)
         asked = next((each for each in given if isinstance(each, dtypes.dtype)), None)
         half = asked or common_dtype(body.__name__, *outputs.tensors_in(given))
-        if not half._is_half:
+        floats = {each.dtype for each in outputs.tensors_in(given) if each.is_floating_point()}
+        if not half._is_half or (body.__name__ in _OF_ONE_DTYPE and len(floats) > 1):
             return body(*args, **kwargs)
 
         def widen(value: Any) -> Any:
@@ -156,16 +162,16 @@ def elementwise(operator: str | None = None, *, in_place: bool = True) -> Callab
         if in_place:
             setattr(Tensor, f"{name}_", written)
         if operator:
-            setattr(Tensor, f"__{operator}__", _operator(body))
+            setattr(Tensor, f"__{operator}__", as_operator(body))
         if operator and in_place and operator not in _COMPARISONS:
-            setattr(Tensor, f"__r{operator}__", _operator(lambda self, other: body(other, self)))
-            setattr(Tensor, f"__i{operator}__", _operator(augmented))
+            setattr(Tensor, f"__r{operator}__", as_operator(lambda self, other: body(other, self)))
+            setattr(Tensor, f"__i{operator}__", as_operator(augmented))
         return checked
 
     return attach
 
 
-def _operator(body: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Any]:
+def as_operator(body: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Any]:
     def apply(self: Tensor, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             other = dispatch.apply(ops.literal, (), {"data": ops.Literal(other)})
@@ -178,3 +184,9 @@ def require_tensors(op: str, *values: object) -> None:
     for value in values:
         if not isinstance(value, Tensor):
             raise TypeError(f"{op}: expected a Tensor, got {type(value).__name__}")
+
+
+def require_one_dtype(op: str, *given: Tensor) -> None:
+    require_tensors(op, *given)
+    if any(each.dtype is not given[0].dtype for each in given):
+        raise RuntimeError(f"{op}: expected tensors of one dtype, got {' and '.join(str(x._type) for x in given)}")

@@ -66,6 +66,12 @@ def layout_of(element: np.dtype[Any], shape: Shape, steps: tuple[int, ...]) -> t
     return type, tuple(step // element.itemsize for step in steps) if type.numel else contiguous_strides(shape)
 
 
+def adopted(value: Any) -> Any:
+    """An array of NumPy's or another library's as a tensor. Anything else stays as it is."""
+    is_foreign = hasattr(value, "__array__") and not isinstance(value, Tensor | np.generic)
+    return tensor(np.asarray(value)) if is_foreign else value
+
+
 def _is_nested(data: object) -> bool:
     return isinstance(data, Sequence) and not isinstance(data, str | bytes)
 
@@ -246,7 +252,7 @@ def positions(length: sizes.Size) -> Tensor:
 
 @factory
 def arange(
-    start: Any,
+    start: Any = None,
     end: Any = None,
     step: Any = 1,
     *,
@@ -254,8 +260,8 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """The numbers from `start` up to but without `end`, `step` apart. A lone argument is the end."""
-    if end is None:
-        start, end = 0, start
+    if start is None or end is None:
+        start, end = 0, start if end is None else end
     start, end, step = (each.item() if isinstance(each, Tensor) else each for each in (start, end, step))
     kind = max(Kind.INTEGER, *(kind_of("arange", each) for each in (start, end, step)))
     dtype = chosen_dtype("arange", dtype, dtypes.DEFAULT[kind])

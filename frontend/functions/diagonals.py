@@ -36,7 +36,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 def diagonal_copy(x: Tensor, offset: int = 0) -> Tensor:
     """A diagonal of the last two dimensions, which it replaces."""
     view = diagonal(x, offset, -2, -1)
-    return dispatch.restrided(view, contiguous_strides(view._type.shape))
+    return dispatch.contiguous_copy(view)
 
 
 def _offsets(rows: Size, columns: Size) -> Tensor:

@@ -9,14 +9,20 @@ from typing import Any, cast
 import numpy as np
 
 from aotgrad.frontend import dispatch, symbolic
-from aotgrad.frontend.functions.binding import elementwise, function, method, require_tensors
+from aotgrad.frontend.functions.binding import (
+    as_operator,
+    elementwise,
+    function,
+    method,
+    require_one_dtype,
+    require_tensors,
+)
 from aotgrad.frontend.functions.promotion import (
     Operand,
     common_dtype,
     converted,
     fitted,
     is_comparable,
-    is_operand,
     kind_of,
     promoted,
     require_kind,
@@ -32,7 +38,7 @@ _DIVISION_BY_ZERO = ops.Fault(RuntimeError, "ZeroDivisionError: integer division
 _FOR_TWO_NUMBERS = ("mul", "floor_divide")
 
 
-def laid_out(result: Tensor, *operands: Tensor) -> Tensor:
+def laid_out_like(result: Tensor, *operands: Tensor) -> Tensor:
     """A composite's result, with the strides that one primitive over `operands` would give it."""
     shape = result._type.shape
     strides = dense_strides_like(shape, operands)
@@ -76,7 +82,7 @@ def _binary(
         if name not in _FOR_TWO_NUMBERS:
             require_a_tensor(name, input, other)
         x, y = promoted(name, input, other)
-        return laid_out(compute(x, y), x, y)
+        return laid_out_like(compute(x, y), x, y)
 
     body.__name__ = body.__qualname__ = name
     body.__doc__ = doc
@@ -189,11 +195,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         return ops.div(*promoted("div", input, other, at_least=Kind.FLOAT))
     x, y = promoted("div", input, other)
     if not require_kind("div", x, Kind.INTEGER).is_floating_point():
-        return laid_out((ops.quotient if rounding_mode == "trunc" else _floor_quotient)(x, _divisor(y)), x, y)
+        return laid_out_like((ops.quotient if rounding_mode == "trunc" else _floor_quotient)(x, _divisor(y)), x, y)
     a, b = x.detach(), y.detach()
     rounded = ops.trunc(a / b) if rounding_mode == "trunc" else _floor_quotient(a, b)
     # Selecting it over both operands gives them their gradient of zero.
-    return laid_out(ops.where(converted(True, dtypes.bool), rounded, ops.add(x, y)), x, y)
+    return laid_out_like(ops.where(converted(True, dtypes.bool), rounded, ops.add(x, y)), x, y)
 
 
 def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
@@ -255,7 +261,7 @@ def reciprocal(input: Tensor) -> Tensor:
 
 
 # As in PyTorch, this saves the reciprocal rather than the tensor.
-Tensor.__rtruediv__ = lambda self, other: mul(reciprocal(self), other) if is_operand(other) else NotImplemented
+Tensor.__rtruediv__ = as_operator(lambda self, other: mul(reciprocal(self), other))
 
 
 @elementwise()
@@ -289,9 +295,7 @@ def isfinite(input: Tensor) -> Tensor:
 @elementwise(in_place=False)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether abs(input - other) <= atol + rtol * abs(other)."""
-    require_tensors("isclose", input, other)
-    if input.dtype is not other.dtype:
-        raise RuntimeError(f"isclose: expected two tensors of one dtype, got {input._type} and {other._type}")
+    require_one_dtype("isclose", input, other)
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"isclose: tolerances cannot be negative, got rtol={rtol} and atol={atol}")
     close = eq(input, other) | (isnan(input) & isnan(other)) if equal_nan else eq(input, other)
@@ -381,7 +385,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
         result = ops.where(ops.lt(result, limits[0]) | isnan(limits[0]), limits[0], result)
     if max is not None:
         result = ops.where(ops.lt(limits[-1], result) | isnan(limits[-1]), limits[-1], result)
-    return laid_out(result, x, *limits)
+    return laid_out_like(result, x, *limits)
 
 
 @elementwise()
@@ -405,14 +409,14 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
             raise RuntimeError(f"lerp: expected tensors of one dtype, got {input._type} and {other._type}")
     x, y, w = promoted("lerp", require_kind("lerp", input, Kind.FLOAT), end, weight)
     if isinstance(weight, int | float):
-        return laid_out(x + w * (y - x) if -0.5 < weight < 0.5 else y - (y - x) * (1 - weight), x, y)
-    return laid_out(ops.where(abs(w) < 0.5, x + w * (y - x), y - (y - x) * (1 - w)), x, y, w)
+        return laid_out_like(x + w * (y - x) if -0.5 < weight < 0.5 else y - (y - x) * (1 - weight), x, y)
+    return laid_out_like(ops.where(abs(w) < 0.5, x + w * (y - x), y - (y - x) * (1 - w)), x, y, w)
 
 
 def _add_combined(op: str, combine: Pointwise, value: Operand, *operands: Tensor) -> Tensor:
     require_tensors(op, *operands)
     x, a, b = promoted(op, *operands)
-    return laid_out(require_kind(op, x, Kind.INTEGER) + combine(scaled(op, a, value), b), x, a, b)
+    return laid_out_like(require_kind(op, x, Kind.INTEGER) + combine(scaled(op, a, value), b), x, a, b)
 
 
 @elementwise()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aotgrad.frontend import dispatch, symbolic
-from aotgrad.frontend.functions.binding import function, require_tensors
+from aotgrad.frontend.functions.binding import function, require_one_dtype, require_tensors
 from aotgrad.frontend.functions.creation import positions
 from aotgrad.frontend.functions.diagonals import diagonal_copy, tril, triu
 from aotgrad.frontend.functions.promotion import converted, filled
@@ -83,8 +83,7 @@ def square(op: str, a: Tensor) -> Tensor:
 
 def require_system(op: str, a: Tensor, b: Tensor, *, left: bool = True) -> None:
     require_matrices(op, square(op, a), b)
-    if a.dtype is not b.dtype:
-        raise RuntimeError(f"{op}: expected two tensors of one dtype, got {a._type} and {b._type}")
+    require_one_dtype(op, a, b)
     if not symbolic.equal(a._type.shape[-1], b._type.shape[-2 if left else -1]):
         raise RuntimeError(f"{op}: A = {a._type} and B = {b._type} do not fit {'AX = B' if left else 'XA = B'}")
     broadcast_shapes(op, (a._type.shape[:-2], b._type.shape[:-2]))

@@ -10,7 +10,7 @@ from aotgrad.frontend import absent as absent, dispatch, memory, pickling as pic
 from aotgrad.frontend.functions import conversion, creation
 from aotgrad.frontend.functions.binding import method, require_tensors
 from aotgrad.frontend.functions.promotion import Operand, common_dtype, fitted
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import current, require_python
 from aotgrad.frontend.storage import Storage
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
@@ -23,8 +23,7 @@ def set_default_dtype(d: dtypes.dtype, /) -> None:
     """Choose, for all threads, the dtype of Python floats and of new tensors."""
     if not (isinstance(d, dtypes.dtype) and d.is_floating_point):
         raise TypeError(f"set_default_dtype: expected a floating point dtype, got {d!r}")
-    if current.recorder is not None:
-        raise current.recorder.needs_rerun("sets the default dtype")
+    require_python("sets the default dtype")
     dtypes.DEFAULT[dtypes.Kind.FLOAT] = d
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from aotgrad.frontend import dispatch, memory, symbolic
 from aotgrad.frontend.functions import shapes
-from aotgrad.frontend.functions.binding import elementwise, method, require_tensors
+from aotgrad.frontend.functions.binding import elementwise, method, require_one_dtype, require_tensors
 from aotgrad.frontend.functions.creation import tensor
 from aotgrad.frontend.functions.elementwise import scaled, where
 from aotgrad.frontend.functions.promotion import Operand, filled, fitted
@@ -135,12 +135,6 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         ops.expand(each, shape=ops.replace_at(lines, dim, each._type.shape[dim])) for each in (input, positions)
     )
     return ops.gather(x, positions, dim=dim)
-
-
-def require_one_dtype(op: str, input: Tensor, source: Tensor) -> None:
-    require_tensors(op, input, source)
-    if input.dtype is not source.dtype:
-        raise RuntimeError(f"{op}: expected two tensors of one dtype, got {input._type} and {source._type}")
 
 
 def scattered(op: ops.Scatter, x: Tensor, dim: int, positions: Tensor, new: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 
 from aotgrad.frontend import dispatch, symbolic
 from aotgrad.frontend.functions import diagonals, reductions
-from aotgrad.frontend.functions.binding import function, require_tensors, rounded_once
+from aotgrad.frontend.functions.binding import function, require_one_dtype, require_tensors, rounded_once
 from aotgrad.frontend.functions.conversion import contiguous
 from aotgrad.frontend.functions.creation import DType
 from aotgrad.frontend.functions.factorizations import require_matrices
@@ -66,17 +66,11 @@ def norm(
     return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
-def _require_one_dtype(op: str, *given: Tensor) -> None:
-    require_tensors(op, *given)
-    if len({each.dtype for each in given}) > 1:
-        raise RuntimeError(f"{op}: expected tensors of one dtype, got {' and '.join(str(x._type) for x in given)}")
-
-
 @function
 @rounded_once
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the 3-vectors along `dim`."""
-    _require_one_dtype("linalg.cross", input, other)
+    require_one_dtype("linalg.cross", input, other)
     a, b = require_kind("linalg.cross", input, Kind.INTEGER), other
     dim = normalize_dim("linalg.cross", dim, a.ndim)
     if a.ndim != b.ndim or not a.ndim or not all(symbolic.equal(each._type.shape[dim], 3) for each in (a, b)):
@@ -90,7 +84,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @rounded_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products along `dim`."""
-    _require_one_dtype("linalg.vecdot", x, y)
+    require_one_dtype("linalg.vecdot", x, y)
     if not x.is_floating_point():
         raise RuntimeError(f"linalg.vecdot: expected floating point tensors, got {x._type}")
     return reductions.sum(x * y, symbolic.plain_int("linalg.vecdot", dim))
@@ -99,7 +93,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 @function
 def multi_dot(tensors: Sequence[Tensor]) -> Any:
     """In the order that takes the fewest multiplications."""
-    _require_one_dtype("linalg.multi_dot", *tensors)
+    require_one_dtype("linalg.multi_dot", *tensors)
     if len(tensors) < 2:
         raise RuntimeError(f"linalg.multi_dot: expected at least 2 tensors, got {len(tensors)}")
     first, *inner, last = tensors

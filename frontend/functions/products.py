@@ -6,7 +6,14 @@ import math
 from typing import Any
 
 from aotgrad.frontend import dispatch
-from aotgrad.frontend.functions.binding import elementwise, function, method, require_tensors, rounded_once
+from aotgrad.frontend.functions.binding import (
+    elementwise,
+    function,
+    method,
+    require_one_dtype,
+    require_tensors,
+    rounded_once,
+)
 from aotgrad.frontend.functions.conversion import contiguous
 from aotgrad.frontend.functions.elementwise import scaled
 from aotgrad.frontend.functions.promotion import Operand, converted, promoted, require_kind
@@ -25,8 +32,7 @@ def _as(x: Tensor, shape: Shape, view: Any = ops.reshape) -> Tensor:
 def multiply(op: str, a: Tensor, b: Tensor, ranks: tuple[int, int] | None = None) -> Tensor:
     require_tensors(op, a, b)
     left, right = a._type.shape, b._type.shape
-    if a.dtype is not b.dtype:
-        raise RuntimeError(f"{op}: expected two tensors of one dtype, got {a._type} and {b._type}")
+    require_one_dtype(op, a, b)
     require_kind(op, a, Kind.INTEGER)
     if ranks and ranks != (a.ndim, b.ndim):
         raise RuntimeError(f"{op}: expected {ranks[0]} and {ranks[1]} dimensions, got {a._type} and {b._type}")

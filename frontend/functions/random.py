@@ -20,7 +20,7 @@ from aotgrad.frontend.functions.binding import factory, factory_like, method
 from aotgrad.frontend.functions.creation import Device, DType, chosen_dtype, literal, positions, shape_from
 from aotgrad.frontend.functions.indexing import laid_out
 from aotgrad.frontend.functions.promotion import converted, filled
-from aotgrad.frontend.modes import current, using
+from aotgrad.frontend.modes import current, require_python, using
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Shape, Size
@@ -75,8 +75,7 @@ class Generator:
 
     def seed(self) -> int:
         """Take a seed from the operating system, and return it."""
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun("takes a seed from the operating system")
+        require_python("takes a seed from the operating system")
         chosen = secrets.randbits(63)
         self.manual_seed(chosen)
         return chosen

@@ -6,7 +6,7 @@ from typing import Any
 
 from aotgrad.frontend import memory, symbolic
 from aotgrad.frontend.functions import indexing, shapes
-from aotgrad.frontend.functions.binding import elementwise, method, require_tensors
+from aotgrad.frontend.functions.binding import elementwise, method, require_one_dtype, require_tensors
 from aotgrad.frontend.functions.creation import positions
 from aotgrad.frontend.functions.indexing import is_mask, laid_out, reshaped, scattered, with_a_dimension
 from aotgrad.frontend.functions.promotion import Operand, converted, filled, fitted, require_kind
@@ -71,7 +71,7 @@ def _hits_so_far(x: Tensor) -> Tensor:
 @elementwise()
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """The elements that `mask` selects take the first elements of `source`, both in row-major order."""
-    indexing.require_one_dtype("masked_scatter", input, source)
+    require_one_dtype("masked_scatter", input, source)
     x, mask = broadcast_tensors(input, mask)
     if not is_mask(mask):
         raise RuntimeError(f"masked_scatter: the mask must be a bool tensor, got {mask._type}")

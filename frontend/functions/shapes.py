@@ -16,7 +16,7 @@ from aotgrad.frontend.modes import current
 from aotgrad.frontend.tensor import Tensor, ViewOf, normalize_dim
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Shape, Size
-from aotgrad.ir.types import TensorType, contiguous_strides, reshaped_strides
+from aotgrad.ir.types import TensorType, reshaped_strides
 from aotgrad.runtime import dtypes
 
 
@@ -160,7 +160,7 @@ def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     pairs = list(zip(times, (1,) * (len(times) - input.ndim) + input._type.shape, strict=True))
     spaced = ops.reshape(input, shape=tuple(each for _, size in pairs for each in (1, size)))
     tiles = tuple(each for pair in pairs for each in pair)
-    copies = dispatch.restrided(ops.expand(spaced, shape=tiles), contiguous_strides(tiles))
+    copies = dispatch.contiguous_copy(ops.expand(spaced, shape=tiles))
     return dispatch.as_own(ops.reshape(copies, shape=tuple(count * size for count, size in pairs)))
 
 

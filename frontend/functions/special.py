@@ -7,7 +7,7 @@ import math
 from aotgrad.frontend import dispatch, symbolic
 from aotgrad.frontend.functions.binding import elementwise, function, require_tensors, rounded_once
 from aotgrad.frontend.functions.creation import positions
-from aotgrad.frontend.functions.elementwise import isinf, laid_out, require_a_tensor
+from aotgrad.frontend.functions.elementwise import isinf, laid_out_like, require_a_tensor
 from aotgrad.frontend.functions.promotion import Operand, converted, promoted, require_kind
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
@@ -65,14 +65,14 @@ def _larger_and_gap(op: str, input: Tensor, other: Tensor) -> tuple[Tensor, Tens
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
     larger, gap = _larger_and_gap("logaddexp", input, other)
-    return laid_out(larger + ops.log1p(ops.exp(gap)), input, other)
+    return laid_out_like(larger + ops.log1p(ops.exp(gap)), input, other)
 
 
 @elementwise(in_place=False)
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
     larger, gap = _larger_and_gap("logaddexp2", input, other)
-    return laid_out(larger + ops.log1p(ops.exp2(gap)) / math.log(2), input, other)
+    return laid_out_like(larger + ops.log1p(ops.exp2(gap)) / math.log(2), input, other)
 
 
 @elementwise()
@@ -104,7 +104,7 @@ def _times_logarithm(op: str, logarithm: Pointwise, pole: int, input: Operand, o
     require_a_tensor(op, input, other)
     x, y = promoted(op, input, other, at_least=Kind.FLOAT)
     vanishes = ops.eq(x, 0) & (ops.le(y, pole) | isinf(y))
-    return laid_out(x * logarithm(ops.where(vanishes, pole + 1, y)), x, y)
+    return laid_out_like(x * logarithm(ops.where(vanishes, pole + 1, y)), x, y)
 
 
 @elementwise()

@@ -10,12 +10,13 @@ import numpy as np
 
 from aotgrad.codegen.jit import Executable, FailedCheck
 from aotgrad.codegen.timing import TimedProgram
-from aotgrad.frontend.capture import communication, stretch
+from aotgrad.frontend.capture import communication
 from aotgrad.frontend.capture.derivatives import Derivatives
 from aotgrad.frontend.capture.replay import Variant
 from aotgrad.frontend.errors import CaptureError, users_line
 from aotgrad.frontend.inspection.call import InspectedCall
 from aotgrad.frontend.inspection.profile import KernelProfile, Profile, kernel_profiles
+from aotgrad.frontend.rerun import stretch
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.graph import Graph, Node, Output, extract
 from aotgrad.ir.op import Attrs, Op

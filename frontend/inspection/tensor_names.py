@@ -12,9 +12,6 @@ from aotgrad.frontend.aot.state import Labels
 from aotgrad.frontend.capture import purity
 from aotgrad.frontend.capture.recorder import Recorder
 from aotgrad.frontend.capture.run import Arguments, argument_names
-from aotgrad.frontend.compile import CompiledModule
-from aotgrad.frontend.functions.random import Generator, default_generator
-from aotgrad.frontend.nn.module import Module
 from aotgrad.frontend.optim.optimizer import Optimizer
 from aotgrad.frontend.tensor import Tensor
 
@@ -55,16 +52,13 @@ def state_of(recorder: Recorder) -> list[Named]:
             if id(tensor) in recorder.externals:
                 names.setdefault(id(tensor), (f"{owner}.{key}", tensor))
 
-    modules = [each for each in labels.instances_of(Module) if not isinstance(each, CompiledModule)]
-    inner = {id(each) for module in modules for each in module.modules() if each is not module}
-    for module in (each for each in modules if id(each) not in inner):
+    for module in labels.outermost_modules():
         add(labels[module], {**dict(module.named_parameters()), **dict(module.named_buffers())})
     for optimizer in labels.instances_of(Optimizer):
         for position, state in optimizer.state_dict()["state"].items():
             add(f"{labels[optimizer]}.{position}", state)
-    for generator in (default_generator, *labels.instances_of(Generator)):
-        owner = "random" if generator is default_generator else labels[generator]
-        add(owner, {"counter": generator._position, "seed": generator._seed})
+    for owner, state in labels.generator_states():
+        add(owner, state)
     leaves = {id(each.real._grad): each.real for each in externals if each.real._grad is not None}
     for tensor in (each.real for each in externals if id(each.real) not in leaves):
         names.setdefault(id(tensor), (labels[tensor], tensor))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from aotgrad.frontend.autograd.callbacks import call_back
 from aotgrad.frontend.autograd.function import Function
 from aotgrad.frontend.autograd.hooks import checked_replacement
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import current, require_python
 from aotgrad.frontend.tensor import Tensor
 
 Gradients = tuple[Tensor | None, ...]
@@ -55,8 +55,7 @@ class HookedCall(NamedTuple):
             return self._watch((output,), are_outputs=True)[0]
         if not isinstance(output, tuple):
             problem = f"backward hooks need a tensor or a tuple as the module's output, got {type(output).__name__}"
-            if current.recorder is not None:
-                raise current.recorder.needs_rerun(f"warns that {problem}")
+            require_python(f"warns that {problem}")
             warnings.warn(problem, stacklevel=2)
             return output
         return getattr(output, "_make", type(output))(self._watch(output, are_outputs=True))

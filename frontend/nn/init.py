@@ -184,3 +184,10 @@ def kaiming_normal_(
 ) -> Tensor:
     """`a` is the negative slope of a leaky ReLU."""
     return normal_(tensor, 0.0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator)
+
+
+def draw_within_fan(fan_in: int, weight: Tensor, bias: Tensor | None) -> None:
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    uniform_(weight, -bound, bound)
+    if bias is not None:
+        uniform_(bias, -bound, bound)

@@ -366,6 +366,7 @@ class Module:
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Parameters and persistent buffers by name, not copied. They are detached, unless `keep_vars`."""
+        _refuse_override(self, "_save_to_state_dict")
         state = OrderedDict() if destination is None else destination
         for name, tensor in self._saved_tensors().items():
             state[prefix + name] = tensor if keep_vars else tensor.detach()
@@ -382,6 +383,7 @@ class Module:
         """Copy tensors or arrays in, or with `assign` take them over. If anything does not fit, nothing is changed."""
         slots = {}
         for path, module in self.named_modules(remove_duplicate=False):
+            _refuse_override(module, "_load_from_state_dict")
             has_extra = type(module).set_extra_state is not Module.set_extra_state
             for name in (*module._saved_tensors(), *[EXTRA_STATE] * has_extra):
                 slots[_joined(path, name)] = Slot(module, name)
@@ -407,6 +409,11 @@ class Module:
 def shown(module: Module, *names: str) -> str:
     """Attributes as `extra_repr` lists them."""
     return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)
+
+
+def _refuse_override(module: Module, method: str) -> None:
+    if hasattr(type(module), method):
+        raise NotImplementedError(f"{type(module).__name__} defines {method}, which is not supported; edit the dict")
 
 
 def _joined(prefix: str, name: str) -> str:

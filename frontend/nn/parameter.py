@@ -5,11 +5,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-import numpy as np
-
 from aotgrad.frontend.functions import creation
 from aotgrad.frontend.functions.binding import require_tensors
-from aotgrad.frontend.modes import current
+from aotgrad.frontend.modes import require_python
 from aotgrad.frontend.tensor import Tensor, make_tensor
 
 
@@ -70,14 +68,7 @@ def clear_grad(tensor: Tensor, set_to_none: bool) -> None:
 def convert_in_place(parameter: Tensor, data: Tensor, grad: Tensor | None) -> None:
     """Whoever holds the parameter, such as an optimizer, sees its new dtype and device."""
     if data.device is not parameter.device:  # which assigning to `.data` does not allow
-        if current.recorder is not None:
-            raise current.recorder.needs_rerun("moves a parameter to another device")
+        require_python("moves a parameter to another device")
         parameter._device = data.device
     parameter.data = data
     parameter.grad = grad
-
-
-def adopted(value: Any) -> Any:
-    """An array of NumPy's or another library's as a tensor. Anything else stays as it is."""
-    is_foreign = hasattr(value, "__array__") and not isinstance(value, Tensor | np.generic)
-    return creation.tensor(np.asarray(value)) if is_foreign else value

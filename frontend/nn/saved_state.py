@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aotgrad.frontend.functions.creation import adopted
 from aotgrad.frontend.modes import no_grad
-from aotgrad.frontend.nn.parameter import Parameter, adopted
+from aotgrad.frontend.nn.parameter import Parameter
 from aotgrad.frontend.tensor import Tensor
 
 if TYPE_CHECKING:

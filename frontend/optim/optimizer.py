@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from aotgrad.frontend.functions import creation
+from aotgrad.frontend.functions.creation import adopted
 from aotgrad.frontend.modes import current, enable_grad, using
-from aotgrad.frontend.nn.parameter import adopted, clear_grad
+from aotgrad.frontend.nn.parameter import clear_grad
 from aotgrad.frontend.optim.options import Group, Options, options_of
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime import dtypes

@@ -15,10 +15,10 @@ from aotgrad.frontend.autograd import tangents, tape
 from aotgrad.frontend.autograd.saved import SavedTensor
 from aotgrad.frontend.autograd.tape import Edge, edge_of
 from aotgrad.frontend.capture.recorder import Recorder
-from aotgrad.frontend.capture.stretch import natively
 from aotgrad.frontend.errors import CaptureError
 from aotgrad.frontend.memory import Cell, Window
 from aotgrad.frontend.modes import current, recording_to, using
+from aotgrad.frontend.rerun.stretch import natively
 from aotgrad.frontend.tensor import Tensor, make_tensor
 from aotgrad.ir import autodiff, ops
 from aotgrad.ir.graph import Graph, Node, in_order, is_check, returning
@@ -234,7 +234,7 @@ class Region(Recorder):
             for node in (node for node in body.graph if node not in values):
                 given = [values[each] for each in node.inputs]
                 values[node] = dispatch.apply(node.op, given, node.attrs, device=device)
-            return [dispatch.restrided(values[x], contiguous_strides(x.type.shape)) for x in body.results]
+            return [dispatch.contiguous_copy(values[x]) for x in body.results]
 
         is_eager = self.outer is None and current.stretch is None and not self.surroundings.is_native
         with recording_to(self.outer), using(grad=False, forward_grad=False):

@@ -25,7 +25,6 @@ from aotgrad.ir.loops.form import (
     Body,
     Buffer,
     Element,
-    IndexValue,
     Kernel,
     Loop,
     Nest,
@@ -33,6 +32,7 @@ from aotgrad.ir.loops.form import (
     Statement,
     Task,
     statements,
+    walk_as_one,
 )
 from aotgrad.ir.sizes import Size, Symbol
 from aotgrad.ir.types import TensorType
@@ -202,16 +202,9 @@ def _with_totals(rows: tuple[Level, ...], stages: Sequence[Stage], teams: Teams)
 
 def _merged(levels: Sequence[Level], members: Sequence[Statement]) -> tuple[Level, ...]:
     """Loops that walk all memory as one become one, which saves a division in each thread."""
-    positions = [x.size for each in members for x in each.expressions if isinstance(x, IndexValue)]
-    positions += (element.address for each in members for element in (each.target, *each.reads))
-
-    def continues(outer: Level, inner: Level) -> bool:
-        slopes = ((sizes.coefficient(x, outer.variable), sizes.coefficient(x, inner.variable)) for x in positions)
-        return all(step is not None and stride == step * inner.extent for stride, step in slopes)
-
     result: list[Level] = []
     for level in levels:
-        if result and continues(result[-1], level):
+        if result and walk_as_one(result[-1].variable, level.variable, level.extent, members):
             outer = result.pop()
             absorbed = (*outer.absorbed, outer.variable, *level.absorbed)
             level = Level(level.variable, outer.extent * level.extent, absorbed)

@@ -458,6 +458,17 @@ class Nest:
         return _starts((e.buffer, e.address) for s in statements(self.body) for e in (*s.reads, s.target))
 
 
+def walk_as_one(outer: Symbol, inner: Symbol, inner_extent: Size, members: Iterable[Statement]) -> bool:
+    """Whether each step of `outer` goes on where `inner` ended, wherever these statements use the two."""
+    for statement in members:
+        positions = [each.size for each in statement.expressions if isinstance(each, IndexValue)]
+        for position in (*positions, *(element.address for element in (statement.target, *statement.reads))):
+            step = sizes.coefficient(position, inner)
+            if step is None or sizes.coefficient(position, outer) != step * inner_extent:
+                return False
+    return True
+
+
 def _starts(addresses: Iterable[tuple[Buffer, Size]]) -> dict[Buffer, int]:
     """The buffers that a kernel is handed, and the element that each pointer is moved to first.
 

@@ -32,6 +32,7 @@ from aotgrad.ir.loops.form import (
     loop_axes,
 )
 from aotgrad.ir.loops.order import MOST_UNROLLED, Maker, ordered_statement
+from aotgrad.ir.loops.placement import is_opaque
 from aotgrad.ir.loops.products import lower_product, pieces_for_threads, place_sums_of_products
 from aotgrad.ir.loops.recompute import dropped_before
 from aotgrad.ir.loops.schedule import problems_per_part
@@ -107,7 +108,7 @@ class Lowering:
         return self.tasks
 
     def _provenance(self, node: Node) -> Provenance:
-        if node.op is ops.matmul or isinstance(node.op, Routine | ops.Control):  # their operands are copied first
+        if is_opaque(node):  # its operands are copied first
             return Provenance(node)
         return Provenance(node, self._computed_for(node.inputs))
 

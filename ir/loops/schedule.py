@@ -15,7 +15,6 @@ from aotgrad.ir.loops.form import (
     Body,
     Buffer,
     Element,
-    IndexValue,
     Kernel,
     Loop,
     Nest,
@@ -28,6 +27,7 @@ from aotgrad.ir.loops.form import (
     loop_axes,
     statements,
     statements_with_loops,
+    walk_as_one,
 )
 from aotgrad.ir.loops.fuse import KERNEL_COST
 from aotgrad.ir.op import Reduction
@@ -80,12 +80,8 @@ def _merged(loop: Loop) -> Loop:
     inner = loop.body[0]
     if len(loop.body) > 1 or not isinstance(inner, Loop):
         return loop
-    for statement in statements(inner.body):
-        positions = [each.size for each in statement.expressions if isinstance(each, IndexValue)]
-        for position in (*positions, *(element.address for element in (statement.target, *statement.reads))):
-            step = sizes.coefficient(position, inner.variable)
-            if step is None or sizes.coefficient(position, loop.variable) != step * inner.extent:
-                return loop
+    if not walk_as_one(loop.variable, inner.variable, inner.extent, statements(inner.body)):
+        return loop
     return Loop(inner.variable, loop.extent * inner.extent, inner.body, (loop.variable, *inner.absorbed))
 
 

@@ -18,7 +18,16 @@ from aotgrad.runtime import dtypes
 from aotgrad.runtime.dtypes import Array
 
 __all__ = [
-    "SCATTERS", "Fault", "Scatter", "check", "gather", "scatter", "scatter_add", "scatter_max", "scatter_min",
+    "SCATTERS",
+    "Fault",
+    "Scatter",
+    "check",
+    "gather",
+    "require_ok",
+    "scatter",
+    "scatter_add",
+    "scatter_max",
+    "scatter_min",
     "scatter_mul",
 ]  # fmt: skip
 
@@ -50,9 +59,13 @@ def _check_meta(op: Op, x: TensorType, ok: TensorType, *, fault: Fault) -> Tenso
     return x
 
 
-def _check(x: Array, ok: Array, *, fault: Fault) -> Array:
+def require_ok(x: Array, ok: Array, fault: Fault) -> None:
     if not ok.all():
         raise fault.error(int(x[~ok][0]))
+
+
+def _check(x: Array, ok: Array, *, fault: Fault) -> Array:
+    require_ok(x, ok, fault)
     return x.copy()
 
 

@@ -7,8 +7,9 @@ from aotgrad.ir.graph import Graph
 from aotgrad.ir.passes.control import optimize_bodies, trim_control
 from aotgrad.ir.passes.convolution import decompose_convolutions
 from aotgrad.ir.passes.halves import widen_halves
+from aotgrad.ir.passes.plain_products import decompose
 from aotgrad.ir.passes.products import move_products_out_of_loops, stack_products, transpose_shared_operands
-from aotgrad.ir.passes.simplify import decompose, prune, simplify
+from aotgrad.ir.passes.simplify import prune, simplify
 from aotgrad.ir.passes.slices import accumulate_slices, bypass_updates
 from aotgrad.ir.verifier import verify
 

@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.graph import Graph, Node, needed_for, rebuild, subgraph
 from aotgrad.ir.op import Attrs, Op
-from aotgrad.ir.passes.simplify import is_plain_product, is_transposed, prune, simplify
+from aotgrad.ir.passes.plain_products import is_plain_product, is_transposed
+from aotgrad.ir.passes.simplify import prune, simplify
 from aotgrad.ir.passes.slices import is_zero
+from aotgrad.runtime.allocator import CACHE_LINE
 
 # What is newly kept for all steps at once may be so many times as large as what is kept anyway.
 _GROWTH = 8
@@ -18,7 +20,7 @@ _FEW_ROWS = 8
 # Fewer products than this do as well to transpose their operand themselves, a block at a time.
 _SHARERS = 3
 # Rows a multiple of this apart compete for a few sets of the cache, so a copy puts a line between them.
-_CLASHING_BYTES, _CACHE_LINE = 1024, 64
+_CLASHING_BYTES = 1024
 
 
 def stack_products(graph: Graph) -> Graph:
@@ -218,5 +220,5 @@ def _transposes_operand(product: Node) -> bool:
 
 def _pretransposed(a: Node, b: Node) -> Node:
     n, itemsize = b.type.shape[1], b.type.dtype.itemsize
-    padding = _CACHE_LINE // itemsize if isinstance(n, int) and n * itemsize % _CLASHING_BYTES == 0 else 0
+    padding = CACHE_LINE // itemsize if isinstance(n, int) and n * itemsize % _CLASHING_BYTES == 0 else 0
     return ops.matmul(a, ops.slice(ops.transposed(_base(b), padding=padding), dim=1, start=0, length=n, step=1))

@@ -45,11 +45,19 @@ class Instance:
 
     def method(self, name: str, *parameters: Any) -> Callable[..., None]:
         """A function that takes the instance first, and returns a status."""
+        call = self.unlocked_method(name, *parameters)
+
+        def in_turn(*arguments: Any) -> None:
+            with self.lock:
+                call(*arguments)
+
+        return in_turn
+
+    def unlocked_method(self, name: str, *parameters: Any) -> Callable[..., None]:
         function = self.function(name, ctypes.c_int, POINTER, *parameters)
 
         def checked(*arguments: Any) -> None:
-            with self.lock:
-                if status := function(self.handle, *arguments):
-                    raise _EXCEPTIONS.get(status, RuntimeError)(self._error(self.handle).decode(errors="replace"))
+            if status := function(self.handle, *arguments):
+                raise _EXCEPTIONS.get(status, RuntimeError)(self._error(self.handle).decode(errors="replace"))
 
         return checked

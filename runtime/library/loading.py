@@ -37,8 +37,8 @@ class Library:
         """Another instance, with the same state."""
         source = self.__instance
         instance = Instance(source.native, source.description)
-        with source.lock:
-            instance.method("state_copy", POINTER)(source.handle)
+        with source.lock:  # nobody else has the copy yet, and holding two such locks could block a fork for good
+            instance.unlocked_method("state_copy", POINTER)(source.handle)
         return Library(instance)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Library:

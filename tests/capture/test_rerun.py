@@ -338,3 +338,10 @@ def test_overlap_is_noticed_whichever_argument_moves():
             for each, pool in ((compiled, ours), (function, eagers))
         )
         assert (got, ours.tolist()) == (wanted, eagers.tolist())
+
+
+def test_pooling_in_a_rerun_shares_a_program_between_lengths():
+    pooled = aotgrad.compile(lambda x: aotgrad.nn.functional.max_pool1d(x * 2, 2, 1).sum().item())
+    with python_calls() as calls:
+        found = [pooled(aotgrad.arange(float(length))[None]) for length in range(20, 30)]
+    assert found == [length * (length - 1) for length in range(20, 30)] and compilations(calls) <= 2

@@ -14,7 +14,7 @@ from aotgrad.ir import ops
 from aotgrad.ir.loops import plan_kernels
 from aotgrad.ir.loops.tiles import tiling_of
 from aotgrad.ir.passes import optimize
-from aotgrad.runtime.allocator import allocator_for
+from aotgrad.runtime.allocator import Recycler, allocator_for
 
 
 def leaves(*shapes):
@@ -245,7 +245,7 @@ def test_results_are_not_overwritten_by_later_calls():
 
 
 def test_the_memory_of_a_dropped_result_is_used_again():
-    allocate = allocator_for(aotgrad.float32, (200, 200), (200, 1))
+    allocate = allocator_for(aotgrad.float32, (200, 200), (200, 1), Recycler(), row_major=None)
     block = weakref.ref(allocate().base)
     assert allocate().base is block()
 

@@ -10,7 +10,7 @@ import scenario_tools
 import view_and_mode_scenarios  # noqa: F401
 
 import aotgrad
-from aotgrad.frontend.capture import stretch
+from aotgrad.frontend.rerun import stretch
 
 SCENARIOS = {**scenario_tools.SCENARIOS, **compiler_pitfalls.SCENARIOS}
 # Their calls raise, or are of the kinds that docs/compile.md lists as re-run even with fullgraph=True.

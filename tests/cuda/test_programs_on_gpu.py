@@ -42,8 +42,8 @@ LOWERED_LIMITS = [
     ("ir.loops.fuse", "_LONG_ROW", 2),
     ("ir.loops.placement", "_INLINED_DEPTH", 2),
     ("ir.grids.products", "_SHALLOWEST_PIECE", 1),
-    ("ir.passes.simplify", "_SMALL_PRODUCT", 0),
-    ("ir.passes.simplify", "_TINY_MATRIX", 0),
+    ("ir.passes.plain_products", "_SMALL_PRODUCT", 0),
+    ("ir.passes.plain_products", "_TINY_MATRIX", 0),
     ("codegen.cuda.frame", "_LARGEST_SHORT_INDEX", 0),
 ]
 

@@ -87,7 +87,11 @@ def test_a_row_that_an_outer_loop_rewrites_is_not_laid_over_its_operand():
 def test_a_sum_of_products_is_not_computed_again_from_terms_that_it_overwrote():
     arguments = [Argument(name, "float64", (17, 17), (0, 1), 1, True, False) for name in ("x0", "x1")]
     lines = ["v0 = x0 @ x1 + x1 @ x0", "v1 = v0.sum(0).cumsum(0)", "v2 = v0 * v1"]
-    lowered = "ir.passes.simplify._SMALL_PRODUCT", "ir.loops.recompute._LARGE_BYTES", "ir.loops.recompute._LONG_WAIT"
+    lowered = (
+        "ir.passes.plain_products._SMALL_PRODUCT",
+        "ir.loops.recompute._LARGE_BYTES",
+        "ir.loops.recompute._LONG_WAIT",
+    )
     Trial(Program(0, arguments, lines, ["v2"]), "fixed", Settings(lowered=lowered)).run()
 
 

@@ -73,3 +73,12 @@ def test_compiled_code_sees_changed_members():
     listed.append(aotgrad.tensor(100.0))
     total(x).backward()
     assert (total(x).item(), listed[0].grad.item()) == (108, 1)
+
+
+def test_a_parameter_dict_can_be_reversed(library):
+    assert list(reversed(library.nn.ParameterDict([("a", None), ("b", None)]))) == ["b", "a"]
+
+
+def test_a_module_list_clamps_a_position_as_a_list_does():
+    layers = nn.ModuleList([nn.ReLU()]).insert(5, nn.Tanh()).insert(-9, nn.ELU())
+    assert [type(each) for each in layers] == [nn.ELU, nn.ReLU, nn.Tanh]

@@ -129,3 +129,29 @@ def test_shuffled_shares_cover_the_data_and_follow_the_epoch():
     assert list(samplers[0]) != first[0]
     with pytest.raises(ValueError, match="init_process_group"):
         aotgrad.utils.data.DistributedSampler(range(20))
+
+
+@pytest.mark.parametrize("given_to", ["Subset", "Subset of a Subset", "sampler"])
+@pytest.mark.parametrize("kind", ["tensor", "tensors", "array"])
+def test_positions_in_a_tensor_or_an_array_choose_rows(library, given_to, kind):
+    data, order = library.utils.data, library.tensor([3, 1, 0, 2, 1])
+    order = {"tensor": order, "tensors": list(order), "array": order.numpy()}[kind]
+    rows = data.TensorDataset(library.arange(16).view(4, 4))
+    subset = data.Subset(data.Subset(rows, library.arange(4)) if "of" in given_to else rows, order)
+    loader = data.DataLoader(rows, 2, sampler=order) if given_to == "sampler" else data.DataLoader(subset, 2)
+    assert [batch[:, 0].tolist() for (batch,) in loader] == [[12, 4], [0, 8], [4]]
+
+
+def test_a_data_set_may_fetch_a_whole_batch(library):
+    class Batched(library.utils.data.Dataset):
+        def __getitems__(self, indices):
+            return [sum(indices)] * len(indices)
+
+    loader = library.utils.data.DataLoader(library.utils.data.Subset(Batched(), [5, 7, 1]), 2)
+    assert plain(list(loader)) == [[12, 12], [1]]
+
+
+def test_a_mapping_keeps_its_class(library):
+    sample, data = collections.OrderedDict(a=1), library.utils.data
+    assert {type(*data.DataLoader([sample], size)) for size in (1, None)} == {collections.OrderedDict}
+    assert sample == {"a": 1}

@@ -75,3 +75,11 @@ def test_a_failure_reaches_the_caller(sample, error, message):
 def test_a_stuck_worker_times_out():
     with pytest.raises(RuntimeError, match="timed out"):
         list(DataLoader(Computed(lambda _: threading.Event().wait()), num_workers=1, timeout=0.01))
+
+
+def test_a_pass_goes_on_after_an_error():
+    batches = iter(DataLoader(Computed(lambda index: 6 // (index - 1), 8), None, num_workers=2))
+    assert next(batches) == -6
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [6, 3, 2, 1, 1, 1]

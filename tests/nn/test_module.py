@@ -422,3 +422,10 @@ def test_a_deep_copy_starts_without_gradients(library):
         model = copy.deepcopy(model)
         model(library.ones(2)).backward()
     assert model.weight.grad.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("method", ["_load_from_state_dict", "_save_to_state_dict"])
+def test_an_override_that_would_be_ignored_is_refused(method):
+    model = aotgrad.nn.Sequential(type("Renaming", (aotgrad.nn.Module,), {method: lambda *_: None})())
+    with pytest.raises(NotImplementedError, match=f"Renaming defines {method}"):
+        model.load_state_dict(model.state_dict())

@@ -230,3 +230,10 @@ def test_restarts_take_fractions_of_an_epoch(growth):
         return [(scheduler.step(epoch), *scheduler.get_last_lr())[1] for epoch in (0.5, 2, 3.25, None, 7.5, 1)]
 
     assert history(aotgrad) == pytest.approx(history(pytest.importorskip("torch")), rel=1e-12)
+
+
+def test_milestones_may_come_back_as_a_plain_dict():
+    optimizer = aotgrad.optim.SGD([aotgrad.ones(1, requires_grad=True)], 1.0)
+    scheduler = aotgrad.optim.lr_scheduler.MultiStepLR(optimizer, [2], 0.5)
+    scheduler.load_state_dict(scheduler.state_dict() | {"milestones": {2: 1}})
+    assert [(optimizer.step(), scheduler.step(), *scheduler.get_last_lr())[-1] for _ in range(3)] == [1, 0.5, 0.5]

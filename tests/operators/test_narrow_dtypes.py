@@ -250,3 +250,14 @@ def test_a_built_library_takes_and_returns_them(tmp_path):
     assert library.mix([255], [-1], [0.5])[2].tolist() == [127.5]
     with pytest.raises(TypeError, match="w must be bfloat16"):
         library.mix([1], [1], np.ones(1, "float16"))
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_copy", "scatter", "scatter_add"])
+def test_a_16_bit_tensor_takes_no_wider_source(name):
+    with pytest.raises(RuntimeError, match="one dtype"):
+        getattr(aotgrad.ones(2).half(), name)(0, aotgrad.tensor([0]), aotgrad.tensor(1.0))
+
+
+def test_filling_a_16_bit_tensor_does_not_overflow_quietly():
+    with pytest.raises(RuntimeError, match="overflow"):
+        aotgrad.ones(2).half().index_fill(0, aotgrad.tensor([0]), 1e6)

@@ -241,3 +241,13 @@ def test_autocast_can_only_be_off():
 def test_in_place_methods_are_also_functions():
     x = aotgrad.tensor([-1.0, 4.0, 16.0])
     assert aotgrad.sqrt_(aotgrad.clamp_(x, 0, max=9)) is x and x.tolist() == [0, 2, 3]
+
+
+def test_an_array_divided_by_a_tensor():
+    assert (np.array([1.0, 3.0]) / aotgrad.tensor([2.0, 4.0])).tolist() == [0.5, 0.75]
+
+
+def test_arange_takes_its_end_alone_by_name():
+    assert aotgrad.arange(end=3).tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="arange"):
+        aotgrad.arange()

@@ -10,8 +10,8 @@ import torch
 from pytorch_comparison import assert_close, compiled
 from torch.utils.checkpoint import checkpoint
 
-from aotgrad.frontend.capture import stretch
 from aotgrad.frontend.pytorch import sharing
+from aotgrad.frontend.rerun import stretch
 
 
 @pytest.fixture

@@ -166,3 +166,12 @@ def test_a_custom_backward_is_refused_unless_nothing_is_trained():
     with pytest.raises(NotImplementedError, match=r"loses the backward of the autograd\.Function Rounded"):
         aotgrad.from_torch(original, (x,))
     assert_close(theirs(aotgrad.from_torch(original.requires_grad_(False), (x,))(ours(x))), original(x))
+
+
+def test_cdist_keeps_its_way_of_computing():
+    class Distances(nn.Module):
+        def forward(self, x):
+            return torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist")
+
+    x = torch.linspace(100, 101, 240).view(30, 8)
+    assert not aotgrad.from_torch(Distances(), (x,))(ours(x)).diagonal().any()

@@ -1,6 +1,7 @@
 """A process forks, or ends, while its other threads are in the middle of something."""
 
 import builtins
+import copy
 import gc
 import itertools
 import os
@@ -97,6 +98,14 @@ def test_a_child_can_call_a_library_that_another_thread_was_in(tmp_path):
     keep_doing(check)
     for _ in range(200 if ALL_ROWS else 5):
         assert in_fork(check) == 0
+
+
+@alone
+def test_a_fork_while_another_thread_copies_a_library(tmp_path):
+    library = loaded({"negated": aotgrad.entry(x=aotgrad.Spec([1]))(lambda x: -x)}, tmp_path, selftest=False)
+    keep_doing(lambda _: copy.copy(library))
+    for _ in range(60):
+        assert in_fork(lambda: copy.copy(library)) == 0
 
 
 def leave_threads_running(names, delay):

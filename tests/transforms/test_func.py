@@ -342,3 +342,8 @@ def test_a_gradient_does_not_walk_older_history():
 
     calls_after(1)  # fills the caches
     assert calls_after(2) == calls_after(200)
+
+
+@pytest.mark.parametrize("name", ["op", "func", "argnums", "args"])
+def test_a_keyword_argument_may_have_any_name(name):
+    assert func.grad(lambda x, **given: x * given[name])(aotgrad.tensor(1.0), **{name: 3}).item() == 3

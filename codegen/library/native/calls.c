@@ -68,12 +68,17 @@ int hidden_model_call(model_t *self, const Function *function, const int64_t *si
     return status ? status : perform(self, function, &demand, sizes, arrays, saved);
 }
 
-int hidden_model_reserve(model_t *self, const char *name, Measure *measure, const int64_t *sizes,
+int hidden_model_reserve(model_t *self, const char *name, Measure *measure, int size_count, const int64_t *sizes,
                          model_saved_t *saved) {
     if (!is_usable(self)) return MODEL_ERROR_NULL_POINTER;
     int64_t saved_bytes;
     Demand demand = {.bytes = &saved_bytes};
     const char *complaint = measure(sizes, &demand);
     if (complaint) return complain(self, MODEL_ERROR_BAD_SIZE, name, complaint, demand.offender);
+    if (ON_GPU && saved) { /* there, the host's part of a handle holds the sizes */
+        saved->forward = NULL;
+        const int status = grow(self, name, &saved->values, size_count * sizeof *sizes);
+        if (status) return status;
+    }
     return set_aside(self, name, demand.workspace, saved, saved_bytes);
 }

@@ -122,7 +122,8 @@ extern const Library hidden_model_library;
 int hidden_model_call(model_t *, const Function *, const int64_t *sizes, void *const *arrays, model_saved_t *);
 
 /* `measure` gives the most bytes of workspace, and then of saved values, for any sizes up to these. */
-int hidden_model_reserve(model_t *, const char *name, Measure *measure, const int64_t *sizes, model_saved_t *);
+int hidden_model_reserve(model_t *, const char *name, Measure *measure, int size_count, const int64_t *sizes,
+                         model_saved_t *);
 
 static inline int64_t positive(int64_t x) { return x > 0 ? x : 0; }
 static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }

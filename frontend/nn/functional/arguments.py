@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.functions.promotion import require_kind
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime.dtypes import Kind
-
-
-def reject_options(op: str, **given: bool) -> None:
-    """Raise for the first of PyTorch's arguments that was given, but is not supported."""
-    for name, is_given in given.items():
-        if is_given:
-            raise NotImplementedError(f"{op}: the argument {name}= is not supported")
 
 
 def reject_old_reduction(op: str, size_average: object, reduce: object) -> None:

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from aotgrad.frontend import dispatch, symbolic
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions.binding import require_tensors, rounded_once
 from aotgrad.frontend.functions.creation import positions
 from aotgrad.frontend.functions.indexing import reshaped, take
 from aotgrad.frontend.functions.promotion import converted
-from aotgrad.frontend.nn.functional.arguments import floats, reject_options
+from aotgrad.frontend.nn.functional.arguments import floats
 from aotgrad.frontend.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from aotgrad.frontend.nn.functional.sliding import Ints, checked_sizes, for_each_dim, require_elements
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Size
-from aotgrad.ir.types import contiguous_strides
 from aotgrad.runtime import dtypes
 
 _LINEAR_MODES = {"linear": 1, "bilinear": 2, "trilinear": 3}
@@ -46,7 +46,7 @@ def _nearest(x: Tensor, resizing: _Resizing, shift: float) -> Tensor:
     # Only for a power of two is the step exact, so that repeating gives what the formula would.
     if isinstance(times, int) and times.bit_count() == 1 and factor in (None, times) and times * old == new:
         copies = ops.expand(x.unsqueeze(dim + 1), shape=(*shape[: dim + 1], times, *shape[dim + 1 :]))
-        dense = dispatch.restrided(copies, contiguous_strides(copies._type.shape))
+        dense = dispatch.contiguous_copy(copies)
         return reshaped(dense, ops.replace_at(shape, dim, new))
     places = resizing.sources(dtypes.float32, shift).long()
     for times in (1, 2) if factor is not None and x.ndim == 4 and not shift else ():  # PyTorch ignores the factor then
@@ -58,7 +58,7 @@ def _nearest(x: Tensor, resizing: _Resizing, shift: float) -> Tensor:
 def _linear(x: Tensor, resizing: _Resizing, align_corners: bool) -> Tensor:
     dim, old, new, _ = resizing
     if sizes.identical(old, new) or (resizing.factor is not None and symbolic.equal(old, new)):
-        return dispatch.restrided(x, contiguous_strides(x._type.shape))
+        return dispatch.contiguous_copy(x)
     dtype = x.dtype
     if align_corners:
         old_gaps, new_gaps = (converted(symbolic.wrap(each - 1), dtype) for each in (old, new))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from aotgrad.frontend import symbolic
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import elementwise, reductions
 from aotgrad.frontend.functions.binding import function, require_tensors, rounded_once
 from aotgrad.frontend.functions.conversion import contiguous
@@ -13,7 +14,6 @@ from aotgrad.frontend.functions.products import multiply
 from aotgrad.frontend.functions.promotion import converted, filled
 from aotgrad.frontend.functions.summation import einsum
 from aotgrad.frontend.modes import current, no_grad
-from aotgrad.frontend.nn.functional.arguments import reject_options
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.sizes import Size

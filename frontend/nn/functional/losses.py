@@ -10,7 +10,7 @@ import numpy as np
 
 from aotgrad.frontend import symbolic
 from aotgrad.frontend.functions import elementwise, reductions
-from aotgrad.frontend.functions.binding import require_tensors, rounded_once
+from aotgrad.frontend.functions.binding import require_one_dtype, require_tensors, rounded_once
 from aotgrad.frontend.functions.elementwise import checked, where
 from aotgrad.frontend.functions.indexing import checked_positions
 from aotgrad.frontend.functions.promotion import converted, promoted
@@ -161,8 +161,7 @@ def binary_cross_entropy(
     op = "binary_cross_entropy"
     reject_old_reduction(op, size_average, reduce)
     _require_one_shape(op, input, target)
-    if input.dtype is not target.dtype:
-        raise RuntimeError(f"{op}: expected tensors of one dtype, got {input._type} and {target._type}")
+    require_one_dtype(op, input, target)
     p = checked(input, (input >= 0) & (input <= 1) & (target >= 0) & (target <= 1), _NOT_A_PROBABILITY)
     fixed = p.detach()
     is_saturated = fixed * (1 - fixed) < _LEAST_VARIANCE

@@ -177,7 +177,7 @@ def _maxima(x: Tensor, axes: Sequence[_Axis], return_indices: bool) -> Any:
     step: Size = 1
     for dim, axis in zip(reversed(range(x.ndim)), reversed(axes), strict=False):
         windows, is_real = axis.of(x, dim, lowest), axis.real_taps()
-        if not return_indices and not dispatch._has_derivative(x):
+        if not return_indices and not dispatch.has_derivative(x):
             x = windows.amax(-1) + 0  # as the sum below does, this turns -0.0 into 0.0
             continue
         winners = _winning_taps(windows.detach(), None if is_real is None else _along(is_real, dim, windows))

@@ -6,7 +6,6 @@ from aotgrad.frontend import dispatch
 from aotgrad.frontend.functions.binding import require_tensors
 from aotgrad.frontend.functions.rearranging import movedim, unflatten
 from aotgrad.frontend.tensor import Tensor
-from aotgrad.ir.types import contiguous_strides
 
 
 def _require_images(op: str, x: Tensor, factor: int) -> None:
@@ -15,17 +14,13 @@ def _require_images(op: str, x: Tensor, factor: int) -> None:
         raise RuntimeError(f"{op}: expected channels, height, width and a positive factor, got {x._type} and {factor}")
 
 
-def _copied(x: Tensor) -> Tensor:
-    return dispatch.restrided(x, contiguous_strides(x._type.shape))
-
-
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., c r r, h, w) becomes (..., c, h r, w r)."""
     _require_images("pixel_shuffle", input, r := upscale_factor)
     if input.shape[-3] % (r * r):
         raise RuntimeError(f"pixel_shuffle: the channels of {input._type} are not a multiple of {r * r}")
     blocks = movedim(unflatten(input, -3, (input.shape[-3] // (r * r), r, r)), (-4, -3), (-3, -1))
-    return dispatch.as_own(_copied(blocks).flatten(-4, -3).flatten(-2))
+    return dispatch.as_own(dispatch.contiguous_copy(blocks).flatten(-4, -3).flatten(-2))
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -35,4 +30,4 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     if height % r or width % r:
         raise RuntimeError(f"pixel_unshuffle: the height and width of {input._type} are not multiples of {r}")
     blocks = movedim(input.reshape(*outer, height // r, r, width // r, r), (-3, -1), (-4, -3))
-    return dispatch.as_own(_copied(blocks).flatten(-5, -3))
+    return dispatch.as_own(dispatch.contiguous_copy(blocks).flatten(-5, -3))

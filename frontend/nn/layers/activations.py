@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation, primitives
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn.functional import activations
-from aotgrad.frontend.nn.functional.arguments import reject_options
 from aotgrad.frontend.nn.init import constant_
 from aotgrad.frontend.nn.module import Module, Parameter, shown
 from aotgrad.frontend.tensor import Tensor

@@ -44,8 +44,6 @@ class _Ordered(Module):
 
     def insert(self, index: int, module: Module) -> Self:
         """As for a list."""
-        if not -len(self) <= index <= len(self):
-            raise IndexError(f"insert: index {index} is out of range for {len(self)} modules")
         *others, added = self.append(module)
         self._renumber([*others[:index], added, *others[index:]])
         return self
@@ -99,6 +97,12 @@ class Sequential(_Ordered):
 
     def _of(self, named: list[tuple[str, Any]]) -> _Ordered:
         return Sequential(dict(named))
+
+    def insert(self, index: int, module: Module) -> Self:
+        """As for a list, but `index` must be in range."""
+        if not -len(self) <= index <= len(self):
+            raise IndexError(f"insert: index {index} is out of range for {len(self)} modules")
+        return super().insert(index, module)
 
     def __mul__(self, times: int) -> Sequential:
         if operator.index(times) < 1:
@@ -155,6 +159,9 @@ class _Keyed(Module):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._entries())
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries()

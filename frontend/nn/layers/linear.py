@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import Self
 
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation
 from aotgrad.frontend.functions.creation import Device, DType
 from aotgrad.frontend.nn import init
 from aotgrad.frontend.nn.functional import linear
-from aotgrad.frontend.nn.functional.arguments import reject_options
 from aotgrad.frontend.nn.module import Module, Parameter, shown
 from aotgrad.frontend.tensor import Tensor
-
-
-def _draw_within_fan(fan_in: int, weight: Tensor, bias: Tensor | None) -> None:
-    bound = 1 / math.sqrt(fan_in) if fan_in else 0
-    init.uniform_(weight, -bound, bound)
-    if bias is not None:
-        init.uniform_(bias, -bound, bound)
 
 
 class Linear(Module):
@@ -36,7 +28,7 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         """Draws new weights."""
-        _draw_within_fan(self.in_features, self.weight, self.bias)
+        init.draw_within_fan(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear.linear(input, self.weight, self.bias)
@@ -67,7 +59,7 @@ class Bilinear(Module):
 
     def reset_parameters(self) -> None:
         """Draws new weights."""
-        _draw_within_fan(self.in1_features, self.weight, self.bias)
+        init.draw_within_fan(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return linear.bilinear(input1, input2, self.weight, self.bias)

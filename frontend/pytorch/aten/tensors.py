@@ -14,6 +14,8 @@ from aotgrad.frontend.tensor import Tensor
 
 # Element by element
 
+_CDIST_MODES = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
+
 adopt(
     aotgrad,
     "abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not "
@@ -61,7 +63,7 @@ define(
         "log_softmax": aotgrad.log_softmax,
         "einsum": lambda equation, operands, path=None: aotgrad.einsum(equation, *operands),
         "tensordot": lambda a, b, left, right: aotgrad.tensordot(a, b, (left, right)),
-        "_cdist_forward cdist": lambda a, b, p, mode: aotgrad.cdist(a, b, p),
+        "_cdist_forward cdist": lambda a, b, p, mode: aotgrad.cdist(a, b, p, _CDIST_MODES[mode or 0]),
         "_unique2": lambda x, *flags: x.unique(True, True, True),
         "unique_dim": lambda x, dim, *flags: x.unique(True, True, True, dim),
         "logdet": aotgrad.logdet,
@@ -69,16 +71,7 @@ define(
 )
 
 
-def _spread(statistic: Implementation) -> Implementation:
-    """One overload has `unbiased` in the place of `dim`."""
-
-    def computed(x: Tensor, dim: Any = None, *rest: Any, **options: Any) -> Any:
-        return statistic(x, None, dim) if isinstance(dim, bool) else statistic(x, dim, *rest, **options)
-
-    return computed
-
-
-define({name: _spread(getattr(aotgrad, name)) for name in ("std", "std_mean", "var", "var_mean")})
+adopt(aotgrad, "std std_mean var var_mean")
 
 
 @implements("_trilinear")

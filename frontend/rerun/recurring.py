@@ -19,7 +19,7 @@ from aotgrad.ir import sizes
 from aotgrad.ir.sizes import Size, Symbol
 from aotgrad.runtime.dtypes import Array
 
-_SIZED_ATTRIBUTES = frozenset(("type", "strides", "shape", "start", "length", "extent"))
+_SIZED_ATTRIBUTES = frozenset(("type", "strides", "shape", "start", "length", "extent", "count"))
 _GUESSES = 4
 _MAX_CHANGING_NUMBERS = 48
 _FAMILIES_KEPT = 512

@@ -20,11 +20,11 @@ import numpy as np
 
 from aotgrad.codegen.jit import Executable, FailedCheck
 from aotgrad.frontend import memory
-from aotgrad.frontend.capture import recurring
 from aotgrad.frontend.errors import capture_error, users_line
 from aotgrad.frontend.inspection import folder
 from aotgrad.frontend.memory import Cell, Window
 from aotgrad.frontend.modes import current
+from aotgrad.frontend.rerun import recurring
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops
 from aotgrad.ir.graph import Graph, Node, Output
@@ -158,9 +158,7 @@ class Stretch:
             self.flush()
         self._prepare(operands)
         if op is ops.check:  # its error has to come from this very line
-            x, ok = (each._data for each in operands)
-            if not ok.all():
-                raise attrs["fault"].error(int(x[~ok][0]))
+            ops.require_ok(operands[0]._data, operands[1]._data, attrs["fault"])
             op, operands, attrs = ops.copy, operands[:1], {}
         if op is ops.full and repr(float(attrs["value"])) not in ("0.0", "1.0"):  # it may differ on the next call
             number = self._input(np.full((), attrs["value"], type.dtype._numpy), TensorType(type.dtype, ()), ())
