@@ -52,7 +52,7 @@ def measure(workload: str, implementations: Sequence[str], rounds: int, is_warm:
         caches = {name: stack.enter_context(TemporaryDirectory()) for name in implementations}
         for name in (name for name in implementations if is_warm and name not in PEERS):
             with fresh_process(caches[name]) as earlier:
-                earlier.submit(time_round, workload, name, 0)
+                earlier.submit(time_round, workload, name, 0).result()
         processes = {name: stack.enter_context(fresh_process(caches[name])) for name in implementations}
         for number in range(rounds + 1):
             timed = {}

@@ -1,6 +1,7 @@
 """Train a classifier on several processes. Forward, backward, the gradient exchange and Adam are one compiled step.
 
-Start it with `mpiexec -n 2 python data_parallel.py`, or without mpiexec. The losses are the same.
+Start it with `mpiexec -n 2 python data_parallel.py`, or without mpiexec. The losses are the same for any number
+of ranks that divides the batch.
 """
 
 import argparse

@@ -36,7 +36,7 @@ def train(training: Split, test: Split, epochs: int) -> float:
         optimizer.step()
         return loss.detach()
 
-    # Each new shape is compiled anew, so every batch is a full one.
+    # A second batch size would cost another compilation, so every batch is a full one.
     batch_size = min(BATCH_SIZE, len(labels))
     steps = len(labels) // batch_size
     start = time.perf_counter()

@@ -86,6 +86,8 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, help="train on these IDX files instead, such as Fashion-MNIST")
     parser.add_argument("--epochs", type=int, help="passes over the data (default: 10, or 2 for a folder)")
     options = parser.parse_args()
+    if options.epochs is not None and options.epochs < 1:
+        parser.error("--epochs must be at least 1")
     try:
         training, test = map(as_tensors, load_idx_folder(options.folder) if options.folder else load_digits())
     except DataError as error:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numbers
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -110,6 +110,31 @@ class SymbolicNumber:
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _as_number
 
 
+class Pinnable(SymbolicNumber):
+    """NumPy gets the number itself. As an array, it would promote otherwise than Python's numbers do."""
+
+    def _pinned(self) -> Any:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._pinned(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _call_pinned(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        return _call_pinned(function, args, kwargs)
+
+
+def _call_pinned(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def pinned(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(pinned, value))
+        return value._pinned() if isinstance(value, Pinnable) else value
+
+    return function(*map(pinned, args), **{name: pinned(value) for name, value in kwargs.items()})
+
+
 class SymFloat(SymbolicNumber):
     dtype = dtypes.float64
 
@@ -129,7 +154,7 @@ class SymFloat(SymbolicNumber):
         return SymFloat(abs(self._value))
 
 
-class SymInt(SymbolicNumber):
+class SymInt(Pinnable):
     dtype = dtypes.int64
 
     def __init__(self, size: Polynomial) -> None:
@@ -140,7 +165,7 @@ class SymInt(SymbolicNumber):
 
         return apply(ops.full, (), {"value": self.size, "dtype": dtypes.int64, "shape": ()})
 
-    def _value(self) -> int:
+    def _pinned(self) -> int:
         if assumptions := oracle():
             return assumptions.pinned(self.size)
         low, high = sizes.bounds(self.size)
@@ -153,7 +178,7 @@ class SymInt(SymbolicNumber):
         frame: Any = sys._getframe(1)
         while frame.f_code.co_name in _FORMATTERS and _is_ours(frame):
             frame = frame.f_back
-        return self._value() if oracle() and not _is_ours(frame) else str(self.size)
+        return self._pinned() if oracle() and not _is_ours(frame) else str(self.size)
 
     def __repr__(self) -> str:
         return str(self._as_shown())
@@ -161,17 +186,14 @@ class SymInt(SymbolicNumber):
     def __format__(self, spec: str) -> str:
         return format(self._as_shown(), spec)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._value(), dtype)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(int, name):
             raise AttributeError(f"'int' object has no attribute {name!r}")
-        return getattr(self._value(), name)
+        return getattr(self._pinned(), name)
 
     def __hash__(self) -> NoReturn:  # type: ignore[override]
         """As a key it could stay behind in some cache. The next attempt at capture has a real int instead."""
-        raise TypeError(f"a symbolic size that is {self._value()} cannot be a key")
+        raise TypeError(f"a symbolic size that is {self._pinned()} cannot be a key")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> SymInt:
         return self
@@ -249,7 +271,7 @@ def _with_foreign(function: Callable[[Any, Any], Any], number: SymbolicNumber, o
     """Other kinds of number know what to do with a real int only."""
     if not (isinstance(other, numbers.Number) and isinstance(number, SymInt) and oracle()):
         return NotImplemented
-    return function(other, number._value()) if reflected else function(number._value(), other)
+    return function(other, number._pinned()) if reflected else function(number._pinned(), other)
 
 
 def _comparison(name: str, decide: Callable[[Size, Size], bool]) -> Callable[[SymInt, Any], Any]:
@@ -285,7 +307,7 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", *_BITWIS
 
 _CONVERSIONS: list[Callable[..., Any]] = [operator.index, int, float, complex, round]
 for _convert in _CONVERSIONS:
-    setattr(SymInt, f"__{_convert.__name__}__", lambda self, *rest, _f=_convert: _f(self._value(), *rest))
+    setattr(SymInt, f"__{_convert.__name__}__", lambda self, *rest, _f=_convert: _f(self._pinned(), *rest))
 for _name in ("pos", "floor", "ceil", "trunc"):
     setattr(SymInt, f"__{_name}__", lambda self: self)
 

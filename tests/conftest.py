@@ -1,5 +1,6 @@
 import gc
 import os
+from importlib.util import find_spec
 
 import pytest
 from nativeness import natively
@@ -10,6 +11,12 @@ from aotgrad.runtime.devices import CPU, selection
 os.environ["AOTGRAD_CACHE_DIR"] = ""  # tests vary the compiler's limits, which its cache would not notice
 # Workers and subprocesses share the cores, so the spinning threads of NumPy and PyTorch would only burn time.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_configure():
+    for name in ("torch", "jax", "transformers", "expecttest") if os.environ.get("AOTGRAD_REQUIRE_TOOLS") else ():
+        if not find_spec(name):
+            raise pytest.UsageError(f"AOTGRAD_REQUIRE_TOOLS is set, but the tests that need {name} would be skipped")
 
 
 def pytest_collection():

@@ -1,7 +1,10 @@
 """Ways to see how a compiled function ran, which its results must not show."""
 
+import math
 import sys
 from contextlib import contextmanager
+
+import aotgrad
 
 
 @contextmanager
@@ -22,6 +25,13 @@ def is_replayed(compiled, *args):
     return compiled.__wrapped__.__code__ not in calls
 
 
+def rerun(function):
+    """Compiled so that no call is captured."""
+    compiled = aotgrad.compile(function)
+    compiled._pause = math.inf
+    return compiled
+
+
 def compilations(calls):
     return sum(code.co_qualname == "Executable.__init__" for code in calls)
 
@@ -30,6 +40,8 @@ def outcome(function, *args):
     """The result as plain data, or the nearest built-in class of the exception."""
     try:
         return plain(function(*args))
+    except aotgrad.CaptureError:  # which is a RuntimeError, and would pass for one of eager mode's
+        raise
     except Exception as error:
         return next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
 

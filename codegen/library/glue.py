@@ -128,7 +128,7 @@ class Glue:
         name, count = f"{family.name}_reserve", len(family.reserved)
         self._lines.append(measures.reservation(measure := self._name("measure"), family, self._programs))
         sizes = f"(int64_t[]){_braced(*(f'p{position}' for position in range(count)), 0)}"
-        arguments = c_string(name), measure, str(count), sizes, f"p{count}" if family.saves else "NULL"
+        arguments = c_string(name), measure, str(len(family.symbols)), sizes, f"p{count}" if family.saves else "NULL"
         self._define_wrapper(name, reserving_formals(self._prefix, family), "reserve", *arguments)
 
     def _define_wrapper(self, name: str, formals: Sequence[Formal], callee: str, *arguments: str) -> None:

@@ -74,12 +74,8 @@ def checkpoint(
     **kwargs: Any,
 ) -> Any:
     """Call `function`, saving only its arguments for backward. Either `use_reentrant` gives the same gradients."""
-    for name, default in {
-        "context_fn": None,
-        "determinism_check": "default",
-        "debug": False,
-        "early_stop": True,
-    }.items():
+    kwargs.pop("early_stop", None)  # backward always runs the whole function again
+    for name, default in {"context_fn": None, "determinism_check": "default", "debug": False}.items():
         if kwargs.pop(name, default) != default:
             raise NotImplementedError(f"checkpoint: the argument {name}= is not supported")
     if not current.modes.records:

@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from aotgrad.frontend.autograd import engine, tangents
+from aotgrad.frontend.errors import reject_options
 from aotgrad.frontend.functions import creation, random
 from aotgrad.frontend.modes import enable_grad
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime import dtypes
 from aotgrad.runtime.dtypes import Array
+
+_UNSUPPORTED = "check_batched_forward_grad", "check_batched_grad", "check_grad_dtypes", "masked", "nondet_tol"
+# Whole Jacobians are always compared, and a custom function gets zeros for a gradient that is undefined.
+_IGNORED = "check_undefined_grad", "fast_mode"
 
 
 class GradcheckError(RuntimeError):
@@ -76,18 +81,24 @@ def gradcheck(
     raise_exception: bool = True,
     check_forward_ad: bool = False,
     check_backward_ad: bool = True,
-    **unsupported: Any,
+    **options: Any,
 ) -> bool:
     """Compare the Jacobians of `func`, for the inputs that require grad, with central differences. Use float64."""
-    for name in (name for name, value in unsupported.items() if value):
-        raise NotImplementedError(f"gradcheck: the argument {name}= is not supported")
+    for name in options.keys() - {*_UNSUPPORTED, *_IGNORED}:
+        raise TypeError(f"gradcheck: unexpected keyword argument {name!r}")
+    reject_options("gradcheck", **{name: bool(options.get(name)) for name in _UNSUPPORTED})
     inputs = _as_tuple(inputs)
     checked = {position: x for position, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad}
     if not checked or not (check_forward_ad or check_backward_ad):
         raise ValueError("gradcheck: nothing to check; it needs an input that requires grad, and a mode")
     if any(x.dtype is not dtypes.float64 for x in checked.values()):
         warnings.warn("gradcheck: an input is not float64, so finite differences may be too coarse", stacklevel=3)
-    outputs = _floats(func(*inputs))
+    if any(step == 0 and size > 1 for x in checked.values() for step, size in zip(x.stride(), x.shape, strict=True)):
+        raise RuntimeError("gradcheck: an input is expanded, so its elements cannot move one by one; clone() it")
+    result = func(*inputs)
+    if not any(isinstance(each, Tensor) for each in _as_tuple(result)):
+        raise TypeError(f"gradcheck: func must return a tensor or a tuple of them, got {type(result).__name__}")
+    outputs = _floats(result)
 
     def jacobians(columns: Iterator[list[Array]]) -> list[Array]:
         return [np.stack(each, axis=1) for each in zip(*columns, strict=True)]

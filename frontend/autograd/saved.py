@@ -206,6 +206,10 @@ class disable_saved_tensors_hooks(ContextDecorator):
     def __init__(self, error_message: str) -> None:
         self._message = error_message
 
+    def _recreate_cm(self) -> disable_saved_tensors_hooks:
+        """Each call of a decorated function has its own outer message to go back to."""
+        return type(self)(self._message)
+
     def __enter__(self) -> None:
         if current.saving.stack:
             raise RuntimeError(self._message)

@@ -11,14 +11,14 @@ import numpy as np
 
 from aotgrad.frontend.capture import purity
 from aotgrad.frontend.capture.recorder import Recorder
-from aotgrad.frontend.symbolic import SymbolicNumber, SymInt, oracle
+from aotgrad.frontend.symbolic import Pinnable, SymInt, oracle
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime import dtypes
 
 FLOAT_TYPES = (float, np.float64)
 
 
-class VaryingFloat(SymbolicNumber):
+class VaryingFloat(Pinnable):
     """Replay repeats its arithmetic in Python. Any other use guards the answer that it gave."""
 
     dtype = dtypes.float64
@@ -34,8 +34,13 @@ class VaryingFloat(SymbolicNumber):
     def _disguise(self) -> type:
         return type(self._value)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(float(self), dtype)
+    def _pinned(self) -> Any:
+        return type(self._value)(float(self))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and ufunc.nout == 1 and not kwargs and all(map(_is_scalar, args)):
+            return self._computed(ufunc, *args)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
 
     def as_tensor(self) -> Tensor:
         if self._tensor is None:
@@ -49,7 +54,11 @@ class VaryingFloat(SymbolicNumber):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self._value, name):
             raise AttributeError(f"'float' object has no attribute {name!r}")
-        return getattr(type(self._value)(float(self)), name)
+        return getattr(self._pinned(), name)
+
+
+def _is_scalar(value: object) -> bool:
+    return type(value) in (int, bool, SymInt, VaryingFloat, *FLOAT_TYPES)
 
 
 def computed(recorder: Recorder, label: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -75,9 +84,9 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[V
     def method(self: VaryingFloat, other: Any) -> Any:
         if isinstance(other, Tensor):
             return NotImplemented
-        if type(other) in (int, bool, SymInt, VaryingFloat, *FLOAT_TYPES):
+        if _is_scalar(other):
             return self._computed(function, *((other, self) if reflected else (self, other)))
-        return function(other, float(self)) if reflected else function(float(self), other)
+        return function(other, self._pinned()) if reflected else function(self._pinned(), other)
 
     return method
 

@@ -31,6 +31,20 @@ class IterableDataset(Dataset[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
 
+    def __add__(self, other: Any) -> Any:
+        return _Chain(self, other)
+
+
+class _Chain(IterableDataset[Any]):
+    def __init__(self, *streams: Any) -> None:
+        self.datasets = streams
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain(*self.datasets)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """A sample is one row of each tensor."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence, Sized
 from typing import Any, Generic
 
 import numpy as np
@@ -19,6 +19,9 @@ from aotgrad.frontend.functions.creation import adopted
 from aotgrad.frontend.functions.random import Generator
 from aotgrad.frontend.modes import require_python
 from aotgrad.frontend.tensor import Tensor
+from aotgrad.runtime import dtypes
+
+_BUILT_UPON = "batch_sampler", "batch_size", "dataset", "drop_last", "persistent_workers", "sampler"
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -29,7 +32,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, Tensor | np.ndarray):
         return shapes.stack([adopted(each) for each in batch])
     if isinstance(first, int | float | np.number | np.bool_):
-        return creation.tensor(np.array(batch))
+        return creation.tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
         return _mapping_like(first, {key: default_collate([each[key] for each in batch]) for key in first})
     if not isinstance(first, Sequence):
@@ -47,13 +50,18 @@ def default_convert(data: Any) -> Any:
         return _mapping_like(data, {key: default_convert(each) for key, each in data.items()})
     if isinstance(data, tuple | list):
         return getattr(data, "_make", list)(map(default_convert, data))
+    if isinstance(data, np.ndarray) and data.dtype.kind in "OSU":
+        return data
     return adopted(np.asarray(data) if isinstance(data, np.number | np.bool_) else data)
 
 
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
-    if not isinstance(model, MutableMapping):
+    try:
+        if not isinstance(model, MutableMapping):
+            return type(model)(items)  # type: ignore[call-arg]
+        (result := copy.copy(model)).update(items)
+    except TypeError:  # it is read-only, or is not made from a dict
         return items
-    (result := copy.copy(model)).update(items)
     return result
 
 
@@ -71,6 +79,19 @@ def _gathered(dataset: Any, indices: Iterable[Any]) -> list[Tensor] | None:
         chosen = inner[positions].tolist() if isinstance(inner, Tensor) else [inner[each] for each in positions]
         return _gathered(dataset.dataset, chosen)
     return list(dataset[positions]) if type(dataset) is TensorDataset else None
+
+
+class _Pass(Iterator[Any]):
+    """As in PyTorch, it has the length of its loader."""
+
+    def __init__(self, batches: Iterator[Any], loader: Sized) -> None:
+        self._batches, self._loader = batches, loader
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
 
 
 class DataLoader(Generic[Sample]):
@@ -118,12 +139,18 @@ class DataLoader(Generic[Sample]):
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
         self.prefetch_factor, self.persistent_workers = prefetch_factor, persistent_workers
         self._workers: Workers | None = None
-        self.generator = generator
+        self.generator, self.pin_memory = generator, pin_memory
         self.sampler = dataset if is_stream else sampler
         self.batch_sampler = batch_sampler
         if self.batch_size is not None:
             self.batch_sampler = BatchSampler(self.sampler, self.batch_size, drop_last)
         self.collate_fn = collate_fn or (default_convert if self.batch_sampler is None else default_collate)
+        self._is_set_up = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _BUILT_UPON and "_is_set_up" in vars(self):
+            raise ValueError(f"DataLoader: {name} should not be set after it is initialized; make another loader")
+        super().__setattr__(name, value)
 
     def _requests(self) -> Any:
         """Indices, or lists of them. A stream gives its samples instead."""
@@ -141,13 +168,13 @@ class DataLoader(Generic[Sample]):
 
     def __iter__(self) -> Iterator[Any]:
         if not self.num_workers:
-            return map(self._fetched, self._requests())
+            return _Pass(map(self._fetched, self._requests()), self)
         require_python("starts a DataLoader's workers")
         seed = int(random.randint(2**62, (), generator=self.generator, device="cpu"))
         workers = self._workers or Workers(self.num_workers, seed, self.dataset, self.worker_init_fn, self._maker)
         self._workers = workers if self.persistent_workers else None
         requests = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else self._requests()
-        return workers.batches(requests, self.prefetch_factor or 2, self.timeout)
+        return _Pass(workers.batches(requests, self.prefetch_factor or 2, self.timeout), self)
 
     def _maker(self) -> Maker:
         """For one pass of one worker, which goes through a stream by itself."""

@@ -56,6 +56,8 @@ def scatter(
     source = value if src is None else src
     if source is None or not (src is None or value is None):
         raise TypeError("scatter: expected either src or value")
+    if isinstance(value, Tensor) and not value.ndim:
+        source = fitted("scatter", value, input.dtype)
     if reduce not in _SCATTERS:
         raise RuntimeError(f"scatter: reduce must be 'add' or 'multiply', got {reduce!r}")
     return indexing.scatter_with("scatter", partial(scattered, _SCATTERS[reduce]), input, dim, index, source)

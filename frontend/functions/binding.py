@@ -22,10 +22,13 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These only compare and select, after rounding their numbers to the tensor's dtype.
 _WITHOUT_ARITHMETIC = (
     *_COMPARISONS,
-    *"clamp clamp_max clamp_min index_copy index_fill isclose masked_fill masked_scatter nan_to_num tril triu".split(),
+    *"clamp clamp_max clamp_min index_copy index_fill isclose masked_fill masked_scatter nan_to_num".split(),
+    *"scatter tril triu".split(),
 )
 # These take no mixture of dtypes, which widening would hide.
-_OF_ONE_DTYPE = "index_add", "scatter", "scatter_add", "scatter_reduce", "heaviside"
+_OF_ONE_DTYPE = (
+    "addbmm addmm addmv baddbmm heaviside index_add index_put linear scatter_add scatter_reduce vecdot".split()
+)
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -69,7 +72,7 @@ def rounded_once(body: F) -> F:
             return body(*args, **kwargs)
         asked = next((each for each in given if isinstance(each, dtypes.dtype)), None)
         half = asked or common_dtype(body.__name__, *outputs.tensors_in(given))
-        floats = {each.dtype for each in outputs.tensors_in(given) if each.is_floating_point()}
+        floats = {each.dtype for each in outputs.tensors_in(args) if each.is_floating_point()}
         if not half._is_half or (body.__name__ in _OF_ONE_DTYPE and len(floats) > 1):
             return body(*args, **kwargs)
 

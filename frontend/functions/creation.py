@@ -89,6 +89,8 @@ def _leaves(data: Any) -> list[Any]:
 def _own_dtype(leaf: Any) -> dtypes.dtype:
     if isinstance(leaf, Tensor):
         return leaf.dtype
+    if isinstance(leaf, symbolic.SymbolicNumber) and leaf._disguise() is np.float64:
+        return dtypes.float64
     if isinstance(leaf, int | float | symbolic.SymbolicNumber) and not isinstance(leaf, np.generic):
         return dtypes.DEFAULT[kind_of("tensor", leaf)]
     return dtypes.from_numpy(np.asarray(leaf).dtype.newbyteorder("="))

@@ -8,7 +8,7 @@ from typing import Any
 from aotgrad.frontend.functions import creation
 from aotgrad.frontend.functions.elementwise import maximum, where
 from aotgrad.frontend.optim.optimizer import Parameters, State, Stepper
-from aotgrad.frontend.optim.options import Group, Options, is_zero
+from aotgrad.frontend.optim.options import Group, Options
 from aotgrad.frontend.tensor import Tensor
 
 
@@ -48,13 +48,11 @@ class SGD(Stepper):
             maximize=maximize, foreach=foreach, differentiable=differentiable, fused=fused,
         )  # fmt: skip
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        # PyTorch keeps no count: there, having a buffer says that the undampened first step is over.
-        for group in self.param_groups:
-            for parameter in () if is_zero(group["dampening"]) else group["params"]:
-                if self.state.get(parameter, {}).get("momentum_buffer") is not None:
-                    self.state[parameter].setdefault("step", self._initial(parameter, "step") + 1)
+    def _initial(self, parameter: Tensor, name: str) -> Tensor:
+        """PyTorch keeps no count: there, having a buffer says that the undampened first step is over."""
+        has_buffer = self.state.get(parameter, {}).get("momentum_buffer") is not None
+        zeros = super()._initial(parameter, name)
+        return zeros + 1 if has_buffer and name == "step" else zeros
 
     def _state_names(self, options: Options) -> list[str]:
         return [] if options.momentum is None else ["momentum_buffer", *["step"] * (options.dampening is not None)]

@@ -102,8 +102,8 @@ class Optimizer:
                 state[parameters[key]] = _copied(saved, partial(_fitted, parameters[key]))
             else:
                 state[key] = _copied(saved)
-        self.param_groups = [{**group, **_copied(saved), "params": group["params"]} for saved, group in pairs]
-        self.state = state
+        groups = [{**group, **_copied(saved), "params": group["params"]} for saved, group in pairs]
+        self.__setstate__({"state": state, "param_groups": groups})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a `.grad`. A `closure` computes those first."""

@@ -70,12 +70,7 @@ class BackwardStep:
         for nr, row in _paired(rows, list(self._stacked), list(self._row_flags)).items():
             seeds[nr] = self._stacked[nr]._replace(value=row.value, rows=None) if row.exists is None else row
         self._reached = self._walk(seeds | self._summed)
-        # After a None, the run before still goes backward, and its custom functions get zeros.
-        found = self._found = {
-            at: Flagged(self._zeros_for(at)) if grad is None else grad
-            for at, grad in self._reached.items()
-            if grad is not None or at < self._layout.carried
-        }
+        found = self._found = {at: grad for at, grad in self._reached.items() if grad is not None}
         live = {*self._live, *(at for at in found if at < self._layout.carried)}
         steady = {nr for nr in self._live if nr in found and found[nr].exists is None}
         if varying := live.difference(steady, self._flagged):

@@ -174,3 +174,15 @@ def test_meta_tensors_have_everything_but_data():
     for read in (loss.tolist, loss.cpu):
         with pytest.raises(NotImplementedError):
             read()
+
+
+def test_a_block_that_is_entered_within_itself_is_left_as_it_was_found():
+    @aotgrad.autograd.graph.disable_saved_tensors_hooks("no hooks")
+    def recurse(depth):
+        return depth and recurse(depth - 1)
+
+    recurse(1)
+    detecting = aotgrad.autograd.detect_anomaly()
+    with aotgrad.autograd.graph.save_on_cpu(), detecting, detecting:
+        assert aotgrad.is_anomaly_enabled()
+    assert not aotgrad.is_anomaly_enabled()

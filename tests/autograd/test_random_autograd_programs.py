@@ -47,7 +47,7 @@ def assert_same(got, wanted, seed):
         if isinstance(a, list | tuple) and isinstance(b, list | tuple):
             return len(a) == len(b) and all(map(same, a, b))
         if isinstance(a, np.ndarray | float) and isinstance(b, np.ndarray | float):
-            return np.allclose(a, b, rtol=1e-9, atol=1e-12)
+            return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-9, atol=1e-12)
         return type(a) is type(b) and a == b
 
     for round_got, round_wanted in zip(got, wanted, strict=True):

@@ -84,7 +84,9 @@ def test_a_hook_in_history_that_two_results_share_runs_once_on_the_sum():
         head = trunk.sin()
         return head, head * trunk
 
-    gradients = [grad(sum(each(x := leaf())).sum(), x)[0] for each in (function, aotgrad.compile(function))]
+    gradients = [
+        grad(sum(each(x := leaf())).sum(), x)[0] for each in (function, aotgrad.compile(function, fullgraph=True))
+    ]
     np.testing.assert_allclose(*gradients, rtol=1e-6)
 
 
@@ -96,7 +98,7 @@ def test_backward_frees_only_what_it_used():
     def function(a, b):
         return a.sin().sum() + b.cos().sum()
 
-    assert attempts(aotgrad.compile(function)) == attempts(function) == [[3], [3], RuntimeError]
+    assert attempts(aotgrad.compile(function, fullgraph=True)) == attempts(function) == [[3], [3], RuntimeError]
 
 
 def test_double_backward_reuses_its_programs():
@@ -117,13 +119,13 @@ def test_double_backward_reuses_its_programs():
 def test_gradients_of_two_leaves_never_share_memory():
     a, b = leaf(), leaf()
     for _ in range(2):
-        aotgrad.compile(lambda a, b: (a + b).sum())(a, b).backward()
+        aotgrad.compile(lambda a, b: (a + b).sum(), fullgraph=True)(a, b).backward()
     a.grad.zero_()
     assert b.grad.tolist() == [2, 2, 2]
 
 
 def test_a_write_to_another_view_of_a_saved_tensors_base_counts():
-    @aotgrad.compile
+    @aotgrad.compile(fullgraph=True)
     def function(x, saved, written):
         y = (x * saved).sum()
         written.add_(1)

@@ -116,7 +116,8 @@ def test_a_change_of_state_is_noticed(body, set_up, change):
     exec(f"{set_up}\ndef f(x): return {body}", namespace)
     function, x = namespace["f"], aotgrad.tensor([1.0, 2.0])
     compiled = aotgrad.compile(function, fullgraph=True)
-    before = outcome(compiled, x)
+    before = outcome(function, x)
+    compiled(x)
     assert is_replayed(compiled, x)
     exec(change, namespace)
     assert outcome(function, x) != before
@@ -177,7 +178,7 @@ def test_variants_are_bounded_with_one_warning_that_names_the_guard():
 
 
 def test_a_variant_keeps_no_argument_alive():
-    @aotgrad.compile
+    @aotgrad.compile(fullgraph=True)
     def function(x, c):
         (y := x * c).register_hook(lambda g: g * c)
         return y.sin().sum()
@@ -284,7 +285,7 @@ def test_import_hooks_are_no_part_of_the_function(monkeypatch):
 
 
 def test_the_default_dtype_is_guarded():
-    halves = aotgrad.compile(lambda x: x / 2)
+    halves = aotgrad.compile(lambda x: x / 2, fullgraph=True)
     assert halves(aotgrad.arange(3)).dtype is aotgrad.float32
     aotgrad.set_default_dtype(aotgrad.float64)
     try:
@@ -324,3 +325,26 @@ def test_threads_that_start_together_share_their_compilations():
         for thread in threads:
             action(thread)
     assert [grad for grad, _ in found] == [[2, 2, 2]] * 8 and sum(count for _, count in found) == 2
+
+
+@pytest.mark.parametrize("kind", [float, np.float64])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "s + 1e9", "[s]", "s * np.float64(2)", "len(x) * np.float64(2)", "single * s", "s * single",
+        "np.float32(2) * s", "s * np.float32(3)", "single * len(x)", "single * (1 / len(x))",
+        "np.where(single > 0, single, s)", "np.clip(single, 0, s)", "np.stack([s, s])", "np.sqrt(s)",
+    ],
+)  # fmt: skip
+def test_a_number_that_varies_keeps_its_own_promotion(expression, kind):
+    function = eval(f"lambda x, s: T.tensor({expression})", {"T": aotgrad, "np": np, "single": np.ones(2, "float32")})
+    compiled = aotgrad.compile(function)
+    for length, s in enumerate([0.3, 0.4, 0.5], start=2):
+        found, expected = (each(aotgrad.ones(length), kind(s)).numpy() for each in (compiled, function))
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_numpys_arithmetic_on_a_float_that_varies_compiles_nothing_more():
+    compiled = aotgrad.compile(lambda x, s: x * (np.float64(2) * np.sqrt(s)), fullgraph=True)
+    assert [compiled(aotgrad.ones(()), s).item() for s in (1.0, 4.0)] == [2, 4]
+    assert is_replayed(compiled, aotgrad.ones(()), 9.0) and compiled(aotgrad.ones(()), 16.0).item() == 8

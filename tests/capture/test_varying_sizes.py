@@ -275,7 +275,7 @@ def test_second_derivatives_through_a_compiled_call():
         (slope,) = aotgrad.autograd.grad(function(x).sum(), x, create_graph=True)
         return aotgrad.autograd.grad(slope.sum(), x)[0].tolist()
 
-    compiled = aotgrad.compile(function, dynamic=True)
+    compiled = aotgrad.compile(function, fullgraph=True, dynamic=True)
     assert all(curvature(compiled, count) == curvature(function, count) for count in (4, 6))
 
 

@@ -95,5 +95,5 @@ def assert_compiles_exactly(function, *arrays):
         results = callable(*tensors)
         return [each.detach().numpy() for each in (*(results if isinstance(results, tuple) else [results]), *tensors)]
 
-    for actual, expected in zip(observed(aotgrad.compile(function)), observed(function), strict=True):
+    for actual, expected in zip(observed(aotgrad.compile(function, fullgraph=True)), observed(function), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)

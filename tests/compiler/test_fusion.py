@@ -23,7 +23,7 @@ def leaves(*shapes):
 
 def kernels(function, *tensors):
     """The text of each kernel, once the results have been held against eager's."""
-    compiled = aotgrad.compile(function)
+    compiled = aotgrad.compile(function, fullgraph=True)
     for actual, expected in zip(compiled(*tensors), function(*tensors), strict=True):
         np.testing.assert_allclose(actual.detach().numpy(), expected.detach().numpy(), rtol=1e-4, atol=1e-4)
     return compiled.dump(*tensors, stage="kernels").split("\nkernel ")[1:]
@@ -239,7 +239,7 @@ def test_a_chain_of_updates_is_made_in_place():
 
 
 def test_results_are_not_overwritten_by_later_calls():
-    double = aotgrad.compile(lambda x: x * 2)
+    double = aotgrad.compile(lambda x: x * 2, fullgraph=True)
     views = [double(aotgrad.full((200, 200), float(value)))[5].numpy() for value in range(10)]
     assert [view[0] for view in views] == [2 * value for value in range(10)]
 

@@ -8,6 +8,7 @@ import pytest
 import saving_and_output_scenarios  # noqa: F401
 import scenario_tools
 import view_and_mode_scenarios  # noqa: F401
+from probes import rerun
 
 import aotgrad
 from aotgrad.frontend.rerun import stretch
@@ -62,10 +63,5 @@ def test_compiled_equals_eager_on_capture_and_on_replay(name, fullgraph, native_
 
 
 def test_a_rerun_equals_eager(name, native_only):
-    def rerun(function):
-        compiled = aotgrad.compile(function)
-        compiled._pause = math.inf
-        return compiled
-
     wanted, got = eager(name, aotgrad), SCENARIOS[name](aotgrad, rerun)
     assert same(wanted, got), f"{wanted}\n{got}"

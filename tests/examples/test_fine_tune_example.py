@@ -56,7 +56,7 @@ def test_c_fine_tunes_as_pytorch_does_and_pytorch_loads_the_weights(tmp_path, mo
     classifier = runpy.run_path(str(EXAMPLE / "model.py"))["Classifier"]
     torch.manual_seed(0)
     trained, loaded = classifier().train(), classifier()
-    expected = losses_in_pytorch(trained, transformers.BertTokenizer.from_pretrained(tmp_path))
+    expected = losses_in_pytorch(trained, transformers.BertTokenizer.from_pretrained(tmp_path, do_lower_case=True))
     # C prints losses to four places.
     np.testing.assert_allclose(np.array(re.findall(r"loss (\S+)", printed), float), expected, rtol=0, atol=1e-4)
     loaded.load_state_dict(load_file(tmp_path / "tuned"))

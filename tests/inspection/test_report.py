@@ -25,7 +25,7 @@ def browser():
 def opened(browser, tmp_path):
     """The page may neither fail nor ask for anything."""
     page, trouble = browser.new_page(offline=True, viewport={"width": 1600, "height": 900}), []
-    page.on("pageerror", trouble.append)
+    page.on("pageerror", lambda error: trouble.append(error))
     page.on("console", lambda message: trouble.append(message.text))
     page.on("request", lambda request: request.url.endswith("/report.html") or trouble.append(request.url))
 

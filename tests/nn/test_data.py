@@ -155,3 +155,34 @@ def test_a_mapping_keeps_its_class(library):
     sample, data = collections.OrderedDict(a=1), library.utils.data
     assert {type(*data.DataLoader([sample], size)) for size in (1, None)} == {collections.OrderedDict}
     assert sample == {"a": 1}
+
+
+@pytest.mark.parametrize("name", ["batch_size", "sampler", "dataset"])
+def test_what_the_samplers_were_built_on_cannot_be_changed(library, name):
+    with pytest.raises(ValueError, match=f"{name}.* should not be set"):
+        setattr(library.utils.data.DataLoader(range(7), 3), name, 2)
+
+
+@pytest.mark.parametrize(
+    ("batch", "dtype"),
+    [([0, 0.5], "float32"), ([np.float32(1), 0.0], "float32"), ([0.5, 0], "float64"), ([1, 2], "int64")],
+)
+def test_the_dtype_of_mixed_numbers(library, batch, dtype):
+    assert library.utils.data.default_collate(batch).dtype is getattr(library, dtype)
+
+
+def test_a_read_only_mapping_is_collated(library):
+    class Frozen(dict):
+        def update(self, *_):
+            raise TypeError("frozen")
+
+    assert library.utils.data.default_collate([Frozen(a=1), Frozen(a=2)])["a"].tolist() == [1, 2]
+
+
+def test_a_pass_has_a_length_and_streams_can_be_added(library):
+    class Stream(library.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter([np.array(["a"])])
+
+    assert len(iter(library.utils.data.DataLoader(range(7), 3))) == 3
+    assert plain(list(library.utils.data.DataLoader(Stream() + Stream(), None))) == [["a"], ["a"]]

@@ -428,3 +428,25 @@ def test_loaded_state_gets_the_dtype_of_its_parameter():
     (weight, _), wider, _ = descent(aotgrad, "Adam", {})
     wider.load_state_dict(optimizer.state_dict())
     assert [each.dtype for each in wider.state[weight].values()] == [aotgrad.float32, aotgrad.float64, aotgrad.float64]
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_dampening_that_is_switched_on_later_applies_at_once(compiles):
+    weight = aotgrad.zeros(1, requires_grad=True)
+    weight.grad, optimizer = aotgrad.ones(1), aotgrad.optim.SGD([weight], 1, momentum=0.5)
+    step = aotgrad.compile(optimizer.step) if compiles else optimizer.step
+    step()
+    optimizer.param_groups[0]["dampening"] = 0.75
+    step()
+    assert weight.item() == -1 - (0.5 + 0.25)
+
+
+def test_loading_a_state_lets_a_subclass_migrate_it():
+    class Newer(aotgrad.optim.SGD):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.param_groups[0].setdefault("added", 7)
+
+    optimizer = Newer([aotgrad.zeros(1, requires_grad=True)], 1)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.param_groups[0]["added"] == 7

@@ -258,6 +258,9 @@ def test_a_16_bit_tensor_takes_no_wider_source(name):
         getattr(aotgrad.ones(2).half(), name)(0, aotgrad.tensor([0]), aotgrad.tensor(1.0))
 
 
-def test_filling_a_16_bit_tensor_does_not_overflow_quietly():
+@pytest.mark.parametrize("name", ["index_fill", "scatter"])
+def test_filling_a_16_bit_tensor_converts_a_value_and_does_not_overflow_quietly(name):
+    fill = getattr(aotgrad.ones(2).half(), name)
+    assert fill(0, aotgrad.tensor([0]), value=aotgrad.tensor(2.5)).tolist() == [2.5, 1]
     with pytest.raises(RuntimeError, match="overflow"):
-        aotgrad.ones(2).half().index_fill(0, aotgrad.tensor([0]), 1e6)
+        fill(0, aotgrad.tensor([0]), 1e6)

@@ -38,7 +38,7 @@ def commands_in(page):
 def sources():
     files = (
         file
-        for folder in ("aotgrad", "codegen", "frontend", "runtime", "tests", "benchmarks", "examples")
+        for folder in ("aotgrad", "codegen", "frontend", "ir", "runtime", "tests", "tools", "benchmarks", "examples")
         for file in (ROOT / folder).rglob("*.py")
     )
     return (file.read_text() for file in files)

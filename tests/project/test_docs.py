@@ -74,7 +74,9 @@ def test_the_swapped_imports():
 
 
 def test_the_graph_text_compiles(tmp_path, capsys):
-    for text in blocks("docs/debugging.md", "ir"):
+    texts = list(blocks("docs/debugging.md", "ir"))
+    assert texts
+    for text in texts:
         (tmp_path / "graph.ir").write_text(text)
         assert cli.main(["dump", str(tmp_path / "graph.ir"), "--stage", "kernels"]) == 0
         assert "tanh" in capsys.readouterr().out

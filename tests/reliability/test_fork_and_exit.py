@@ -55,13 +55,22 @@ def keep_doing(activity):
     has_begun, is_over = threading.Event(), threading.Event()
 
     def work():
-        for turn in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
-            activity(turn)
+        try:
+            for turn in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
+                activity(turn)
+                has_begun.set()
+        finally:
             has_begun.set()
+
+    def stop():
+        assert thread.is_alive(), "the activity has raised"
+        is_over.set()
+        thread.join()
 
     (thread := threading.Thread(target=work, daemon=True)).start()
     has_begun.wait()
-    return lambda: (is_over.set(), thread.join())
+    assert thread.is_alive(), "the activity has raised"
+    return stop
 
 
 def check_the_child():
@@ -95,17 +104,19 @@ def test_a_child_can_call_a_library_that_another_thread_was_in(tmp_path):
     def check(_=None):
         assert library.total(ONES.numpy()) == SIZE
 
-    keep_doing(check)
+    stop = keep_doing(check)
     for _ in range(200 if ALL_ROWS else 5):
         assert in_fork(check) == 0
+    stop()
 
 
 @alone
 def test_a_fork_while_another_thread_copies_a_library(tmp_path):
     library = loaded({"negated": aotgrad.entry(x=aotgrad.Spec([1]))(lambda x: -x)}, tmp_path, selftest=False)
-    keep_doing(lambda _: copy.copy(library))
+    stop = keep_doing(lambda _: copy.copy(library))
     for _ in range(60):
         assert in_fork(lambda: copy.copy(library)) == 0
+    stop()
 
 
 def leave_threads_running(names, delay):

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -206,8 +207,8 @@ def interrupt_by_a_timer():
             landed += 1
             assert surroundings() == before
             subject.check()
-    (other := threading.Thread(target=FirstCall().call)).start()  # which needs LLVM's own lock too
-    other.join()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(FirstCall().call).result()  # which needs LLVM's own lock too
 
 
 @alone

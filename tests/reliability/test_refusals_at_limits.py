@@ -1,23 +1,16 @@
 """Past a limit, or without memory, a call is refused with the reason, and changes nothing."""
 
-import math
 import types
 
 import pytest
 from libraries import loaded
-from probes import compilations, python_calls
+from probes import compilations, python_calls, rerun
 from sweeps import ALL_ROWS
 
 import aotgrad
 from aotgrad.frontend.capture import recorder
 
 TOO_MANY = 2**50  # elements, for any machine's addresses
-
-
-def rerun(function):
-    compiled = aotgrad.compile(function)
-    compiled._pause = math.inf
-    return compiled
 
 
 each_way = pytest.mark.parametrize("way", [lambda f: f, aotgrad.compile, rerun], ids=["eager", "compiled", "re-run"])

@@ -198,3 +198,15 @@ def test_what_is_reached_without_a_gradient_still_runs(name, compiled):
         return aotgrad.autograd.grad(result.sum(), w)[0]
 
     np.testing.assert_allclose(maybe(gradient, "both")(*leaves()).numpy(), [0.07, 0.12], rtol=1e-12)
+
+
+def test_a_none_on_a_carry_does_not_meet_an_infinite_derivative_in_the_step_before():
+    def gradients(lib, *args):
+        def function(x, w):
+            return lib.scan(lambda h, t: (Stop.apply(h) + (x * w * t).sqrt(), None), x, 2 - countdown(2))[0].sum()
+
+        return derivatives(function, 1, *args)
+
+    found = aotgrad.compile(lambda *args: gradients(aotgrad, *args), fullgraph=True)(*leaves())
+    assert found.isfinite().all()
+    np.testing.assert_allclose(found.numpy(), gradients(SPELLED_OUT, *leaves()).numpy(), rtol=1e-10)
