@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aotgrad.frontend import gpu, memory
+from aotgrad.frontend import gpu, memory, symbolic
 from aotgrad.frontend.autograd import tangents
 from aotgrad.frontend.autograd.tape import Moved, OpNode, edge_of, history_from_base
 from aotgrad.frontend.memory import Window, array_of
@@ -35,6 +35,8 @@ def apply(
         operands = [recorder.stand_in(each) for each in operands]
     type = op.meta(op, *[each._type for each in operands], **attrs)
     require_possible(op.name, type)
+    if recorder is not None and any(isinstance(size, sizes.Polynomial) for size in type.shape):
+        _require_no_negative_size(op, type, operands)
     if isinstance(op, View):
         result = _view(op, operands[0], attrs, type)
     else:
@@ -62,6 +64,14 @@ def apply(
 
 
 Tensor._dispatch = apply
+
+
+def _require_no_negative_size(op: Op, result: TensorType, operands: Sequence[Tensor]) -> None:
+    """Native code would reach outside its buffers. The sizes of the operands have passed already."""
+    for size in result.shape:
+        is_known = any(sizes.identical(size, each) for operand in operands for each in operand._type.shape)
+        if not is_known and not sizes.surely_at_most(0, size):
+            symbolic.require_at_most(0, size, RuntimeError(f"{op.name}: sizes must not be negative, got {result}"))
 
 
 def _elsewhere(

@@ -6,6 +6,7 @@ guards the answer; an entry, which has no present call, is captured once for eac
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 import sys
@@ -106,7 +107,7 @@ class SymbolicNumber:
     def _as_number(self, *ignored: object) -> NoReturn:
         _refuse(f"needs the value of {self}, which is not known until it is called")
 
-    __int__ = __index__ = __float__ = __round__ = __bool__ = __hash__ = _as_number
+    __int__ = __float__ = __round__ = __bool__ = __hash__ = _as_number
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _as_number
 
 
@@ -143,6 +144,10 @@ class SymFloat(SymbolicNumber):
 
     def as_tensor(self) -> Tensor:
         return self._value
+
+    # NumPy would take it for an opaque object. Its scalars leave their arithmetic to ours.
+    __array__ = __array_function__ = lambda self, *args, **kwargs: self._as_number()
+    __array_ufunc__ = None
 
     def __repr__(self) -> str:
         return self._label
@@ -259,6 +264,10 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool) -> Callabl
             return wrap(size)
         if assumptions:
             return assumptions.computed(function, *pair)
+        base, exponent = pair
+        is_whole_power = are_ints and function is operator.pow and isinstance(exponent, SymInt)
+        if is_whole_power and not sizes.surely_at_most(unwrap(exponent), -1):
+            return function(base, operator.index(cast(SymInt, exponent)))  # an int, which no polynomial gives
         if function.__name__ in _BITWISE:
             self._as_number()
         x, y = (each.as_tensor().double() if isinstance(each, SymbolicNumber) else each for each in pair)
@@ -280,8 +289,13 @@ def _comparison(name: str, decide: Callable[[Size, Size], bool]) -> Callable[[Sy
             return decide(self.size, unwrap(other))
         if not isinstance(other, float | SymbolicNumber):
             return _with_foreign(getattr(operator, name), self, other, reflected=False)
-        assumptions = oracle()
-        return assumptions.computed(getattr(operator, name), self, other) if assumptions else compare(self, other)
+        if assumptions := oracle():
+            return assumptions.computed(getattr(operator, name), self, other)
+        if not isinstance(other, float):
+            return compare(self, other)
+        if not math.isfinite(other) or (name in ("eq", "ne") and not other.is_integer()):
+            return getattr(operator, name)(0, float(other))  # as for any int
+        return decide(self.size, math.ceil(other) if name in ("lt", "ge") else math.floor(other))
 
     compare = _comparison_when_called(name)
     return method

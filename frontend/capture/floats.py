@@ -16,6 +16,7 @@ from aotgrad.frontend.tensor import Tensor
 from aotgrad.runtime import dtypes
 
 FLOAT_TYPES = (float, np.float64)
+_USUAL_NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 
 
 class VaryingFloat(Pinnable):
@@ -73,6 +74,9 @@ def computed(recorder: Recorder, label: str, function: Callable[..., Any], opera
         return operand, script.constant(operand)
 
     values, codes = zip(*map(value_and_code, operands), strict=True)
+    is_numpys = isinstance(function, np.ufunc) or (function is not float and np.float64 in map(type, values))
+    if is_numpys and np.geterr() != _USUAL_NUMPY_ERRORS:  # a replay would be outside that `errstate`
+        return function(*(each._pinned() if isinstance(each, Pinnable) else each for each in operands))
     value, expression = function(*values), script.call(function, *codes)
     if type(value) in FLOAT_TYPES and function is not float:
         return VaryingFloat(recorder, expression, value, label)

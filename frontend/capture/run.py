@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aotgrad.codegen import jit
 from aotgrad.frontend.capture import communication, purity
 from aotgrad.frontend.capture.floats import VaryingFloat
 from aotgrad.frontend.capture.journal import Change
@@ -146,6 +147,7 @@ def run_captured(
     def on_displaced() -> None:
         recorder.needs_rerun("was interrupted by a debugger or another tracer", reach.origin)
 
+    jit.builtins()  # guards need them, and loading them under the tracer would count as the function's doing
     _guard_surroundings(recorder)
     journal, error, is_set_up = reach.journal, None, False
     with exclusively(CAPTURING):

@@ -10,7 +10,7 @@ import numpy as np
 
 from aotgrad.frontend import dispatch
 from aotgrad.frontend.modes import current
-from aotgrad.frontend.symbolic import SymbolicNumber, SymFloat, SymInt
+from aotgrad.frontend.symbolic import SymbolicNumber, SymFloat, SymInt, require_at_most
 from aotgrad.frontend.tensor import Tensor
 from aotgrad.ir import ops, sizes
 from aotgrad.ir.sizes import Shape
@@ -85,9 +85,15 @@ def converted(value: Operand, dtype: dtypes.dtype) -> Tensor:
 def require_fit(op: str, value: Operand, dtype: dtypes.dtype) -> None:
     """A number that is stored must lie in the range of `dtype`. In arithmetic it may wrap or overflow."""
     is_float = kind_of(op, value) is Kind.FLOAT
-    if dtype in (dtypes.bool, dtypes.float64) or not is_comparable(value):
+    if dtype in (dtypes.bool, dtypes.float64):
         return
-    if isinstance(value, SymInt) and float(dtype._limits.max) > 2**53:  # no size is that large
+    if isinstance(value, SymInt):
+        if float(dtype._limits.max) <= 2**53:  # no size is any larger
+            highest, error = int(dtype._limits.max), _overflow(op, value, dtype)
+            require_at_most(int(dtype._limits.min) if dtype.is_signed else -highest, value.size, error)
+            require_at_most(value.size, highest, error)
+        return
+    if not is_comparable(value):
         return
     number: Any = value.item() if isinstance(value, np.number) else value
     if dtype.is_floating_point:
@@ -98,7 +104,11 @@ def require_fit(op: str, value: Operand, dtype: dtypes.dtype) -> None:
             lowest = -highest
         fits = lowest <= number <= highest
     if not fits:
-        raise RuntimeError(f"{op}: {value} cannot be converted to {dtype._name} without overflow")
+        raise _overflow(op, value, dtype)
+
+
+def _overflow(op: str, value: Operand, dtype: dtypes.dtype) -> RuntimeError:
+    return RuntimeError(f"{op}: {value} cannot be converted to {dtype._name} without overflow")
 
 
 def is_comparable(value: object) -> bool:

@@ -192,7 +192,7 @@ class Stepper(Optimizer):
         super().load_state_dict(state_dict)
         for parameter, state in self.state.items():
             if isinstance(state.get("step"), int | float):  # as older versions of PyTorch saved it
-                state["step"] = self._initial(parameter, "step") + state["step"]
+                state["step"] = self._initial(parameter, "step").fill_(state["step"])
 
 
 def _require_shapes(groups: list[Group], state_dict: Mapping[str, Any]) -> None:

@@ -348,3 +348,18 @@ def test_numpys_arithmetic_on_a_float_that_varies_compiles_nothing_more():
     compiled = aotgrad.compile(lambda x, s: x * (np.float64(2) * np.sqrt(s)), fullgraph=True)
     assert [compiled(aotgrad.ones(()), s).item() for s in (1.0, 4.0)] == [2, 4]
     assert is_replayed(compiled, aotgrad.ones(()), 9.0) and compiled(aotgrad.ones(()), 16.0).item() == 8
+
+
+@pytest.mark.parametrize("divide", [lambda s: np.reciprocal(s), lambda s: 1 / (np.float64(1) * s)])
+def test_an_errstate_holds_for_a_float_that_varies(divide):
+    @aotgrad.compile
+    def function(x, s):
+        with np.errstate(all="raise"):
+            return x * divide(s)
+
+    assert [outcome(function, aotgrad.ones(()), s) for s in (1.0, 2.0, 4.0, 0.0)] == [1, 0.5, 0.25, FloatingPointError]
+
+
+def test_a_float_that_varies_is_no_index():
+    compiled = aotgrad.compile(lambda x, s: x + 1 if hasattr(s, "__index__") else x * s)
+    assert [compiled(aotgrad.ones(()), s).item() for s in (3.0, 4.0, 5.0)] == [3, 4, 5]
