@@ -5,17 +5,19 @@ import sys
 from contextlib import contextmanager
 
 import aotgrad
+from aotgrad.runtime.collector import collector_paused
 
 
 @contextmanager
 def python_calls():
     """Collects the code object of each Python function that is called within the block."""
     calls = []
-    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code) if event == "call" else None)
-    try:
-        yield calls
-    finally:
-        sys.setprofile(None)
+    with collector_paused():  # or the finalizers of other tests' garbage would count
+        sys.setprofile(lambda frame, event, _: calls.append(frame.f_code) if event == "call" else None)
+        try:
+            yield calls
+        finally:
+            sys.setprofile(None)
 
 
 def is_replayed(compiled, *args):

@@ -23,6 +23,14 @@ def _plain_if_sure(grad: Flagged) -> Gradient:
     return grad.value if grad.exists is None and grad.rows is None else grad
 
 
+def _with_flag(grad: Tensor, exists: Tensor | None) -> Gradient:
+    """The flag follows a gradient to another device."""
+    if exists is None:
+        return grad
+    is_elsewhere = exists.is_cuda and grad._device not in (None, exists.device)
+    return Flagged(grad, exists.to(grad.device) if is_elsewhere else exists)
+
+
 def _is_unobserved(step: Step[Tensor]) -> bool:
     """Whether nothing sees its gradients but our own arithmetic, so that one that does not exist may hold anything."""
     return isinstance(step, tape.OpNode | FlaggedNode) and step._hooks is None and not process.detects_anomalies
@@ -64,4 +72,4 @@ class TapeWalk(ReverseWalk[Any]):
         exists = any_exists(given.values())
         values = {nr: grad.value if grad.exists is exists else grad.or_zeros() for nr, grad in given.items()}
         results = step._run(values, wanted, release)
-        return [_plain_if_sure(Flagged(each, exists)) if isinstance(each, Tensor) else each for each in results]
+        return [_with_flag(each, exists) if isinstance(each, Tensor) else each for each in results]

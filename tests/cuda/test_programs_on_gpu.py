@@ -178,3 +178,19 @@ def test_random_program_with_sizes_that_vary(gpu, seed, monkeypatch):
                 observed(program, compiled, gpu, symbols)
         else:
             assert_agree(program, observed(program, compiled, gpu, symbols), expected, symbols)
+
+
+@sweep("length", [2])
+def test_a_gradient_that_a_loop_may_not_give_goes_back_to_the_cpu(gpu, length):
+    def gradients(x, y):
+        carries = (x * 2).to(gpu), (y * 3).to(gpu)
+        return aotgrad.autograd.grad(
+            aotgrad.scan(swapped, carries, length=length)[0][0].sum(), (x, y), materialize_grads=True
+        )
+
+    def swapped(carries, _):
+        return (carries[1] * 2, carries[0] * 5), None
+
+    compiled, leaves = aotgrad.compile(gradients), [aotgrad.ones(2, requires_grad=True) for _ in "xy"]
+    assert [each.tolist() for each in compiled(*leaves)] == [[20, 20], [0, 0]]
+    assert is_replayed(compiled, *leaves)
