@@ -48,7 +48,7 @@ def answered_by(oracle: Oracle | None) -> Iterator[None]:
 
 
 class Atom:
-    """A factor that polynomial arithmetic cannot look into. Atoms are ordered and compared by `key`."""
+    """A factor that polynomial arithmetic cannot look into. Atoms are ordered by `key`."""
 
     def __init__(self, key: str, bounds: Bounds, symbols: frozenset[Symbol]) -> None:
         self.key = key
@@ -56,7 +56,10 @@ class Atom:
         self.symbols = symbols
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.key == other.key and self.bounds == other.bounds
+        if not isinstance(other, Atom) or self.key != other.key or self.bounds != other.bounds:
+            return False
+        # Symbols of one name but different ranges may give quotients with the same range.
+        return isinstance(self, Symbol) or self.symbols == other.symbols
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -1,9 +1,11 @@
 """A seeded slice of the random programs. `tools/fuzz.py` runs long sweeps, and shrinks what fails."""
 
+import math
 from dataclasses import replace
 
 import pytest
 from agreement import assert_agree
+from compiler_helpers import assert_compiles_exactly, whole
 from compiler_settings import Settings
 from full_writer import FORMS, FullWriter
 from operator_table import CASES
@@ -100,6 +102,27 @@ def test_16_bit_work_that_leaves_a_loop_is_still_done_in_float32(dtype):
     arguments = [Argument("x0", dtype, (3, 2, 4), (0, 1, 2), 1, True, False)]
     lines = ["v0 = x0[0].mT * 2", "v1 = T.scan(lambda c, r: (c, r @ v0), v0, x0)[1]"]
     Trial(Program(0, arguments, lines, ["v1"], exact=["v1"]), "fixed", Settings()).run()
+
+
+def test_loops_of_different_lengths_do_not_share_a_quotient_of_their_positions():
+    def function(x):
+        doubled = aotgrad.nn.functional.interpolate(x[None, None], scale_factor=2)
+        return aotgrad.nn.functional.avg_pool2d(doubled, 2, 1), aotgrad.cat([doubled * 0, doubled], 2)
+
+    assert_compiles_exactly(function, whole(2, 2))
+
+
+def test_second_derivatives_of_a_scattered_product_where_pytorch_is_no_reference():
+    def function(x):
+        return x.scatter_reduce(0, aotgrad.tensor([0, 0, 2]), x / 8 + 1, "prod")
+
+    assert aotgrad.autograd.gradgradcheck(function, aotgrad.tensor([1e-4, -1, 2]).double().requires_grad_())
+
+
+def test_an_infinity_where_pytorch_is_no_reference():
+    row, kernel = aotgrad.tensor([[[1, 2, 3, math.inf]]]).bfloat16(), aotgrad.tensor([[[-1, 1]]]).bfloat16()
+    assert aotgrad.nn.functional.conv1d(row, kernel, dilation=2).tolist() == [[[2, math.inf]]]
+    assert aotgrad.nn.functional.gelu(aotgrad.tensor([math.inf, 0, 0])).tolist() == [math.inf, 0, 0]
 
 
 def test_third_derivatives_of_layer_norm_where_pytorch_is_no_reference():

@@ -28,8 +28,15 @@ _SYMBOLIC = "varying", "rerun", "library"
 _VARYING_SIZES = [(19, 23), (5, 7), (16, 8), (2, 3), (37, 33)]
 _REFUSALS = RuntimeError, IndexError, ValueError
 _TRIGAMMA_ERROR = 1e-8  # PyTorch's series for it stops early
-# Of PyTorch's. In turn: it overflows, is wrong where a gradient is 0, is noise in place of 0, and holds the mean fixed.
-_FIRST_WRONG_DERIVATIVE = {"logaddexp": 2, "logcumsumexp": 2, "copysign": 2, "layer_norm": 3}
+_FIRST_WRONG_DERIVATIVE = {  # of PyTorch's
+    "logaddexp": 2,  # overflows
+    "logcumsumexp": 2,  # is wrong where a gradient is 0
+    "copysign": 2,  # is noise in place of 0
+    "'prod'": 2,  # of scatter_reduce, loses digits by dividing the product
+    "layer_norm": 3,  # holds the mean fixed
+}
+# Its gelu(inf) is NaN in some dtypes and lengths, and its bfloat16 convolution spreads NaN to other windows.
+_WRONG_FOR_INFINITIES = "gelu", "F.conv"
 _HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -67,7 +74,12 @@ class Trial:
             runners = {"JIT": self._compiled(fences)}
             sizes = _VARYING_SIZES if self.route in _SYMBOLIC else [tuple(TYPICAL_SYMBOLS.values())]
             if self.route == "library":
-                runners["library"], sizes = self._built(fences), RUN_TIME_SIZES
+                try:
+                    runners["library"], sizes = self._built(fences), RUN_TIME_SIZES
+                except aotgrad.CaptureError as error:  # as below, if what is left has no one signature
+                    if not re.match(r"run\(\) returns .* with .*, but .* with ", str(error)):
+                        raise
+                    tally["library refused a range"] = 1
             for n, m in sizes:
                 symbols = {"n": n, "m": m}
                 skips_jit = self.route == "library" and symbols != TYPICAL_SYMBOLS
@@ -173,7 +185,8 @@ def _misleads_pytorch(program):
     may_drop_channels = "F.conv" in text and any(0 in each.shape for each in program.arguments)
     order = text.count("derivative(") + {"none": 0, "twice": 2}.get(program.gradients, 1)
     is_unstable = any(name in text and order >= first for name, first in _FIRST_WRONG_DERIVATIVE.items())
-    return (program.has_specials and order > 0) or sums_in_16_bits or may_drop_channels or is_unstable
+    mishandles_specials = program.has_specials and (order > 0 or any(name in text for name in _WRONG_FOR_INFINITIES))
+    return mishandles_specials or sums_in_16_bits or may_drop_channels or is_unstable
 
 
 @contextmanager
