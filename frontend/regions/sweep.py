@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -168,12 +168,29 @@ class SweepBackward(BodyBackward):
         def walk(seeds: Mapping[int, Flagged]) -> Mapping[int, Flagged | None]:
             return self._walk(((self._body.results[nr].edge, grad) for nr, grad in seeds.items()), ends)
 
-        step = BackwardStep(self._layout, grads, walk, self._zeros)
+        step, in_reach = BackwardStep(self._layout, grads, walk, self._zeros), self._ends_in_reach(grads)
         while True:  # each try but the last flags another carry
             with suppress(MoreFlagsNeeded):
                 results = sweep(surroundings, self._order.reversed(), step, step.carries(), step.rows(), earlier)
                 answers = step.answers(results, self._may_not_run(), self._body.scope.gives_zeros)
-                return [answers.get(at, UNREACHED) for at in range(len(wanted))]
+                return [answers.get(at, UNREACHED) if at in in_reach else UNREACHED for at in range(len(wanted))]
+
+    def _ends_in_reach(self, given: Collection[int]) -> Collection[int]:
+        """Those that gradients for these results may get to, in the number of runs that there are."""
+        body, carried, length = self._body, self._layout.carried, self._order.length
+        if not isinstance(length, int) or not length or not carried:
+            return range(len(body.ends))
+        reached: set[int] = set()
+        lives, in_each_run = [{nr for nr in given if nr < carried}], [nr for nr in given if nr >= carried]
+        while len(lives) <= length and lives[-1] not in lives[:-1]:
+            edges = History(body.scope, (body.results[nr] for nr in (*lives[-1], *in_each_run))).edges
+            found = {at for at, end in enumerate(body.ends) if end in edges}
+            lives.append({at for at in found if at < carried})
+            reached |= found - lives[-1]
+        if len(lives) > length:
+            return reached | lives[length]
+        start = lives.index(lives[-1])  # from there on they repeat
+        return reached | lives[start + (length - start) % (len(lives) - 1 - start)]
 
     def _may_not_run(self) -> bool:
         return self._order.length is None or not sizes.surely_at_most(1, self._order.length)

@@ -255,7 +255,7 @@ class Writer:
             f"{x}.gather({dim}, {spread})",
             f"{x}.gather({dim}, ({spread}).narrow({dim}, 0, 1))",
             f"{x}.index_select({dim}, ({y} * 7).long().flatten()[:9] % {size})",
-            f"{x}[{':, ' * dim}({y} * 7).long() % {size} - {size}]",
+            f"{x}[{':, ' * dim}({y} * 7).long() % {size} - {size}].clone()",  # PyTorch's is a view for one position
             f"{x}[{':, ' * dim}[0, -1, 0]]",
         )
         return text, self.grade(x)

@@ -127,11 +127,25 @@ def beside_a_scan(x, unused):
     return aotgrad.scan(lambda c, _: ((c[0].sin(), c[1].cos()), None), (x, unused), length=2)[0][0]
 
 
+def beside_too_few_steps(x, unused):
+    def body(carries, row):
+        return (carries[1], carries[0] * row * unused), carries[0]
+
+    return aotgrad.scan(body, (x, x.sin()), aotgrad.stack([unused, unused]))[1]
+
+
+def beside_carries_that_take_turns(x, unused):
+    return aotgrad.scan(lambda c, _: ((c[1].sin(), c[0].cos()), None), (x, unused), length=6)[0][0]
+
+
 def beside_a_branch(x, unused):
     return aotgrad.cond(x[0] > 0, lambda: (x.sin(), unused * 2), lambda: (x.cos(), unused * 3))[0]
 
 
-@pytest.mark.parametrize("control", [beside_a_while_loop, beside_a_scan, beside_a_branch])
+@pytest.mark.parametrize(
+    "control",
+    [beside_a_while_loop, beside_a_scan, beside_too_few_steps, beside_carries_that_take_turns, beside_a_branch],
+)
 @pytest.mark.parametrize("compiles", [False, True])
 class TestTheHistoryOfAnUnusedOperand:
     def test_may_have_saved_what_is_overwritten(self, control, compiles):
