@@ -36,7 +36,7 @@ FORMS = [
     *_forms(
         "rounded",
         "{unit}.asin() + {unit}.acos() * 2", "{unit}.atanh() + {unit}.erfinv()", "{unit}.sinh() - {unit}.cosh()",
-        "{f}.asinh() + ({above_1} + 1).acosh()", "{f}.atan2({y} * {y} + 1)", "{above_1}.hypot({g})",
+        "{f}.asinh() + ({above_1} + 1).acosh()", "{f}.atan2({g} * {g} + 1)", "{above_1}.hypot({g})",
         "{unit}.exp2() + {f}.erfc()", "{above_1}.log2() - {above_1}.log10()", "{above_1}.reciprocal() + {unit}.tan()",
         "({unit} + 2).lgamma()", "({unit} + 2).digamma()", "({unit} + 2).polygamma(1)", "{above_1} ** {g}.tanh()",
         "{unit}.expm1() * {above_1}.rsqrt()", "{above_1}.sqrt().log1p() - {f}.erf()", "T.logaddexp({f}, {g})",

@@ -119,6 +119,14 @@ def test_second_derivatives_of_a_scattered_product_where_pytorch_is_no_reference
     assert aotgrad.autograd.gradgradcheck(function, aotgrad.tensor([1e-4, -1, 2]).double().requires_grad_())
 
 
+@pytest.mark.parametrize("dtype", [aotgrad.uint8, aotgrad.float32])
+def test_atan2_of_two_dtypes_where_pytorch_is_no_reference(dtype):
+    """Its derivative squares each operand in that operand's own dtype."""
+    x, y = aotgrad.tensor([1.5], dtype=aotgrad.float64, requires_grad=True), aotgrad.tensor([100.3]).to(dtype)
+    (slope,) = aotgrad.autograd.grad(x.atan2(y), x)
+    assert slope.item() == pytest.approx(y.item() / (1.5**2 + y.item() ** 2), rel=1e-14)
+
+
 def test_an_infinity_where_pytorch_is_no_reference():
     row, kernel = aotgrad.tensor([[[1, 2, 3, math.inf]]]).bfloat16(), aotgrad.tensor([[[-1, 1]]]).bfloat16()
     assert aotgrad.nn.functional.conv1d(row, kernel, dilation=2).tolist() == [[[2, math.inf]]]
