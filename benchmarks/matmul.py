@@ -14,8 +14,8 @@ from functools import partial
 
 from machine import describe_machine, has_avx512
 
-if has_avx512():  # OpenBLAS takes its AVX2 kernels on a processor that it does not know
-    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+if has_avx512():  # OpenBLAS gets its widest kernels, as aotgrad does, whatever it would have chosen
+    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
 
 import numpy as np
 from numpy.typing import NDArray
